@@ -1,0 +1,14 @@
+# @package _global_
+# An MLP that sees a field only through a fence: why a validation set matters
+defaults:
+  - override /data: fence
+  - override /model: fence_mlp
+  - override /optimizer: adamw
+  - _self_
+
+trainer:
+  max_epochs: 200
+
+callbacks:
+  fence_figures:
+    _target_: losslab.callbacks.fence_figures.FenceFigures

@@ -1,0 +1,17 @@
+# @package _global_
+# Over 99% on MNIST in one epoch
+defaults:
+  - override /data: mnist
+  - override /model: mnist_fast
+  - override /scheduler: one_cycle
+  - _self_
+
+data:
+  size: 28
+  batch_size: 128
+
+optimizer:
+  lr: 0.01
+
+trainer:
+  max_epochs: 1

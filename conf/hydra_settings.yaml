@@ -1,0 +1,22 @@
+hydra:
+  run:
+    dir: ${paths.logs}/${name}/${now:%Y%m%d-%H%M%S}-${suffix:}
+  sweep:
+    dir: ${paths.logs}/sweeps/${now:%Y%m%d-%H%M%S}-${suffix:}
+  output_subdir: null  # Hydra would write .hydra/ before the folder is known to be free
+  callbacks:
+    report:
+      _target_: losslab.sweeps.NoteFolder
+  help:
+    template: |
+      usage: losslab train [experiment=NAME] [GROUP=OPTION...] [KEY=VALUE...]
+
+        -m                a sweep, as in: -m optimizer.lr=0.01,0.001 seed=0,1,2
+        --cfg job         print the config, with every key, and stop
+        --config-dir DIR  also look for configs in DIR
+
+      Experiments:
+      ${experiments:}
+
+      Groups:
+      $APP_CONFIG_GROUPS

@@ -1,0 +1,2 @@
+tensorboard:
+  _target_: losslab.callbacks.TensorBoard

@@ -1,0 +1,6 @@
+defaults:
+  - alexnet
+  - _self_
+
+width: 0.125
+init: he

@@ -1,0 +1,2 @@
+_target_: losslab.models.fence.FenceMLP
+hidden: [4, 10, 4]

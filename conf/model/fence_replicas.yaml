@@ -1,0 +1,3 @@
+_target_: losslab.models.fence.Replicas
+replicas: 32
+hidden: [4, 10, 4]

@@ -1,0 +1,1 @@
+_target_: losslab.models.mnist.MnistCNN

@@ -1,0 +1,3 @@
+_target_: losslab.models.mnist.FastCNN
+widths: [16, 32, 128]  # two convolutions and a dense layer
+label_smoothing: 0.1

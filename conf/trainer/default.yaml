@@ -1,0 +1,16 @@
+# Any other argument of Lightning's Trainer can be added with a +.
+_target_: pytorch_lightning.Trainer
+accelerator: auto  # the best device present
+devices: 1
+num_nodes: 1
+precision: 32-true
+max_epochs: 10
+max_steps: -1
+gradient_clip_val: null
+accumulate_grad_batches: 1
+check_val_every_n_epoch: 1
+num_sanity_val_steps: 2
+limit_train_batches: null
+limit_val_batches: null
+limit_test_batches: null
+log_every_n_steps: 50

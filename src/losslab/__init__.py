@@ -1,0 +1,1 @@
+"""A PyTorch Lightning + Hydra template whose runs explain their loss curves."""

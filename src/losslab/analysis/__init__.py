@@ -1,0 +1,1 @@
+"""Pure functions over numbers. Nothing here imports torch or Lightning."""

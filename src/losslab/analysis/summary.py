@@ -1,0 +1,97 @@
+"""Many runs as one ranked table, with repeats of a setting grouped."""
+
+import math
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from functools import cached_property
+from statistics import fmean, stdev
+from typing import Any
+
+from losslab.analysis.findings import Finding, diagnose
+from losslab.analysis.history import Monitor, Row, metrics_of
+
+REPEATS = ("seed", "data.fold")
+
+
+@dataclass
+class Record:
+    """A run, or a history file, which has no settings and no status."""
+
+    source: str
+    rows: list[Row]
+    monitor: Monitor = field(default_factory=Monitor)
+    settings: dict[str, Any] = field(default_factory=dict)
+    status: str | None = None
+    test_metrics: Row = field(default_factory=dict)
+
+    @cached_property
+    def best(self) -> Row | None:
+        return self.monitor.best(self.rows)
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        return diagnose(self.rows)
+
+
+@dataclass
+class Group:
+    settings: dict[str, Any]  # only those that differ between groups
+    records: list[Record]
+
+    @cached_property
+    def scored(self) -> list[Record]:
+        """Runs that were cut short would skew the mean of those that were not."""
+        finished = [record for record in self.records if record.status == "finished"]
+        return finished or self.records
+
+    @cached_property
+    def metrics(self) -> dict[str, tuple[float, float | None]]:
+        """Mean and sample standard deviation, at each run's best epoch."""
+        found = defaultdict(list)
+        for record in self.scored:
+            for name, value in (metrics_of(record.best) | record.test_metrics).items():
+                if math.isfinite(value):
+                    found[name].append(value)
+        return {k: (fmean(v), stdev(v) if len(v) > 1 else None) for k, v in found.items()}
+
+    @property
+    def label(self) -> str:
+        settings = (f"{key}={value}" for key, value in self.settings.items() if value is not None)
+        return " ".join(settings) or self.records[0].source
+
+    def tally(self, words: list[str]) -> str:
+        total = len(self.records)
+        counts = Counter(words).items()
+        return ", ".join(word if n == total else f"{word} {n}/{total}" for word, n in counts)
+
+    @property
+    def status(self) -> str:
+        return self.tally([record.status for record in self.records if record.status])
+
+    @property
+    def findings(self) -> str:
+        return self.tally([finding.kind for record in self.records for finding in record.findings])
+
+
+def ranking_monitor(records: list[Record]) -> Monitor:
+    """The runs' own monitor if they share one that is not on train or test data; else val/loss."""
+    first = records[0].monitor
+    shared = all(record.monitor == first for record in records)
+    return first if shared and not first.metric.startswith(("train", "test")) else Monitor()
+
+
+def rank(records: list[Record]) -> list[Group]:
+    keys = dict.fromkeys(key for record in records for key in record.settings if key not in REPEATS)
+    runs = [record for record in records if record.settings]
+    differing = [key for key in keys if len({repr(run.settings.get(key)) for run in runs}) > 1]
+    groups: dict[str, Group] = {}
+    for record in records:
+        settings = {key: record.settings.get(key) for key in differing}
+        identity = repr(settings) if record.settings else record.source
+        groups.setdefault(identity, Group(settings, [])).records.append(record)
+    monitor = ranking_monitor(records)
+    return sorted(groups.values(), key=lambda group: cost(group, monitor))
+
+
+def cost(group: Group, monitor: Monitor) -> float:
+    return monitor.cost({name: mean for name, (mean, _) in group.metrics.items()})

@@ -1,0 +1,115 @@
+"""TensorBoard: the history by epoch and the train loss by step, as one run."""
+
+import os
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from pytorch_lightning import LightningModule, Trainer
+from pytorch_lightning.loggers import Logger, TensorBoardLogger
+from pytorch_lightning.utilities import rank_zero_only
+from torch.utils.tensorboard.summary import hparams
+
+from losslab.callbacks.history import HistoryReader
+from losslab.config import flatten
+from losslab.run import Config, Run
+
+STEP_LOSS = "train/loss_step"
+LAYOUT = {
+    "train and validation": {
+        "loss": ["Multiline", ["^train/loss$", "^val/loss$"]],
+        "accuracy": ["Multiline", ["^train/acc$", "^val/acc$"]],
+    }
+}
+
+
+class TensorBoard(TensorBoardLogger):
+    """Writes into the run's folder itself, and leaves epoch values to `Board`."""
+
+    def __init__(self, save_dir: str) -> None:
+        super().__init__(save_dir, name="", version="", default_hp_metric=False, max_queue=1000)
+
+    @property
+    def log_dir(self) -> str:
+        return self.save_dir  # as it is: Lightning would expand a $ in it
+
+    @rank_zero_only
+    def log_metrics(self, metrics: Any, step: int | None = None) -> None:
+        if "epoch" in metrics:  # from `self.log`, by step: it would clash with the history's tags
+            metrics = {k: v for k, v in metrics.items() if k.endswith("_step") and k != STEP_LOSS}
+        super().log_metrics(metrics, step)
+
+    def save(self) -> None:
+        pass  # config.yaml has what hparams.yaml would
+
+
+class Board(HistoryReader):
+    """A checkpoint holds the event files' sizes, and a resume cuts them back to those.
+
+    TensorBoard's own `purge_step` cannot do that, as some tags count epochs and others steps.
+    """
+
+    def __init__(self) -> None:
+        self.sizes: dict[str, int] = {}
+        self.writer: Any = None
+
+    def state_dict(self) -> dict[str, Any]:
+        if self.writer:
+            self.writer.flush()
+            self.sizes = {path.name: path.stat().st_size for path in self.history.run.event_files()}
+        return {"sizes": self.sizes}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.sizes = state_dict["sizes"]
+
+    def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
+        for logger in trainer.loggers:
+            if isinstance(logger, TensorBoard) and trainer.is_global_zero:
+                self.writer = logger.experiment
+                self.writer.close()  # it opens a new file on its next write
+                for path in self.history.run.event_files():
+                    if path.name in self.sizes:
+                        os.truncate(path, min(self.sizes[path.name], path.stat().st_size))
+                    else:
+                        path.unlink()
+                if not self.sizes:
+                    self.writer.add_custom_scalars(LAYOUT)
+
+    def on_steps_recorded(self, trainer: Trainer, losses: dict[int, float]) -> None:
+        every = trainer.log_every_n_steps  # type: ignore[attr-defined]
+        for step, loss in losses.items():
+            if self.writer and every and (step % every == 0 or step == 1):
+                self.writer.add_scalar(STEP_LOSS, loss, step)
+
+    def on_epoch_recorded(self, trainer: Trainer) -> None:
+        row = self.history.rows[-1]
+        for name, value in row.items():
+            if self.writer and name not in ("epoch", STEP_LOSS):
+                self.writer.add_scalar(name, value, row["epoch"])
+
+
+def publish(loggers: list[Logger], run: Run, config: Config, result: Config) -> None:
+    """Give the loggers the settings and the best metrics, and close them."""
+    settings = {k: v if isinstance(v, int | float) else str(v) for k, v in flatten(config).items()}
+    metrics = {k if k.startswith("test") else f"best/{k}": v for k, v in result["metrics"].items()}
+    epoch = result["best_epoch"] or 0
+    for logger in loggers:
+        experiment: Any = getattr(logger, "experiment", None)
+        if isinstance(logger, TensorBoard):
+            logger.log_metrics(metrics, epoch)
+            # With the first of these three, HPARAMS would take all its columns from one run.
+            _, start, end = hparams(settings, metrics)
+            experiment._get_file_writer().add_summary(start)
+            experiment._get_file_writer().add_summary(end)
+            lines = ["**{kind}**: {evidence}. {suggestion}".format(**f) for f in result["findings"]]
+            experiment.add_text("findings", "\n\n".join(lines) or result["note"] or "none", epoch)
+            for path in sorted(run.path.glob("*.png")):
+                with Image.open(path) as image:
+                    pixels = np.asarray(image.convert("RGB"))
+                experiment.add_image(path.stem, pixels, epoch, dataformats="HWC")
+        else:
+            logger.log_hyperparams(settings)
+            logger.log_metrics(metrics)
+        logger.finalize("success" if result["status"] == "finished" else "failed")
+        if hasattr(experiment, "finish"):
+            experiment.finish()  # or W&B would put a sweep's next job in the same run

@@ -1,0 +1,22 @@
+import signal
+from typing import Any
+
+from pytorch_lightning import Callback
+
+from losslab.signals import stop_if_signalled
+
+
+class KeepSignals(Callback):
+    """Undoes Lightning's SIGTERM handler, which exits with status 0 and can hang several ranks."""
+
+    def __init__(self) -> None:
+        self.handler = signal.getsignal(signal.SIGTERM)
+
+    def restore(self, *hook_arguments: Any) -> None:
+        if signal.getsignal(signal.SIGTERM) is not self.handler:
+            signal.signal(signal.SIGTERM, self.handler)
+
+    on_validation_start = on_train_start = on_test_start = restore
+
+    def on_train_batch_end(self, *hook_arguments: Any) -> None:
+        stop_if_signalled()

@@ -1,0 +1,57 @@
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from pytorch_lightning import LightningModule, Trainer
+from torch.func import functional_call
+
+from losslab.analysis.grid import evaluate_grid
+from losslab.callbacks.history import HistoryReader
+from losslab.data.table import TableData
+from losslab.errors import require
+from losslab.models.linear import Line
+from losslab.plots.surface import save_grid
+
+
+class LossGrid(HistoryReader):
+    """Draws the line's train loss over [first, last, step] of w and b, and the optimizer's path."""
+
+    def __init__(self, w: list[float], b: list[float] | None = None) -> None:
+        self.axes = {}
+        for name, limits in {"w": w, "b": b}.items():
+            if limits:
+                valid = len(limits) == 3 and limits[2] > 0
+                valid = valid and 1 <= (limits[1] - limits[0]) / limits[2] <= 1000
+                require(valid, f"loss_grid.{name} must be [first, last, step], of 1 to 1000 steps")
+                self.axes[name] = np.arange(limits[0], limits[1] + limits[2] / 2, limits[2])
+        self.start: dict[str, float] = {}
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.start
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.start = state_dict
+
+    def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
+        if isinstance(module, Line):
+            self.start = self.start or module.position()
+            require(self.axes.keys() <= self.start.keys(), "loss_grid.b needs model.bias=true")
+
+    def on_fit_end(self, trainer: Trainer, module: LightningModule) -> None:
+        data = vars(trainer)["datamodule"]
+        if not (isinstance(module, Line) and isinstance(data, TableData)):
+            return
+        x, y = (tensor.double() for tensor in data.splits["train"])
+
+        def loss_at(*point: float) -> dict[str, float]:
+            values = torch.tensor(point, dtype=torch.float64)
+            weights = {"w": values[0].view(1, 1), "b": values[1:]}
+            output = functional_call(module, {name: weights[name] for name in self.axes}, x)
+            return {"loss": module.score(output, y)["loss"].item()}
+
+        points = [[row[name] for name in self.axes] for row in [self.start, *self.history.rows]]
+        path = np.array([[*point, loss_at(*point)["loss"]] for point in points])
+        title = "Mean squared error of y = wx" + " + b" * ("b" in self.start)
+        file = Path(trainer.default_root_dir) / "loss_grid.png"
+        save_grid(evaluate_grid(self.axes, loss_at), file, title, path)

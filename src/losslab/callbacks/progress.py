@@ -1,0 +1,87 @@
+"""Progress on standard error: a bar on a terminal, and a line now and then in a pipe."""
+
+import logging
+import math
+import sys
+import time
+from collections.abc import Iterable
+from typing import Any
+
+import rich.progress
+from pytorch_lightning import LightningModule, Trainer
+from rich.console import Console
+
+from losslab.analysis.history import metrics_of
+from losslab.callbacks.history import HistoryReader
+from losslab.console import printable
+
+log = logging.getLogger(__name__)
+SECONDS_BETWEEN_LINES = 10
+
+
+class Bar:
+    def __init__(self, total: float) -> None:
+        self.total = total if 0 < total < math.inf else None
+        self.display = rich.progress.Progress(
+            rich.progress.BarColumn(20),
+            rich.progress.TaskProgressColumn(),
+            rich.progress.TimeRemainingColumn(),
+            rich.progress.TextColumn("{task.description}", markup=False),
+            console=Console(stderr=True),
+            transient=True,
+            redirect_stdout=sys.stdout.isatty(),
+            refresh_per_second=2,
+        )
+        self.task = self.display.add_task("", total=self.total)
+        self.line_at = time.monotonic()
+        if sys.stderr.isatty():
+            self.display.start()
+
+    def update(self, done: int, text: str = "") -> None:
+        self.display.update(self.task, completed=done, description=printable(text))
+        if time.monotonic() - self.line_at > SECONDS_BETWEEN_LINES:
+            self.line_at = time.monotonic()
+            share = f"{done / self.total:4.0%}  " if self.total else ""
+            log.log(logging.DEBUG if sys.stderr.isatty() else logging.INFO, "%s%s", share, text)
+
+    def close(self) -> None:
+        if self.display.live.is_started:
+            self.display.stop()
+
+
+def track(items: list[Any]) -> Iterable[Any]:
+    bar = Bar(len(items))
+    try:
+        for done, item in enumerate(items):
+            bar.update(done, f"{done} of {len(items)}")
+            yield item
+    finally:
+        bar.close()
+
+
+class Progress(HistoryReader):
+    bar: Bar | None = None
+
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        if trainer.is_global_zero:
+            self.bar = Bar(trainer.estimated_stepping_batches)
+
+    def on_steps_recorded(self, trainer: Trainer, losses: dict[int, float]) -> None:
+        if self.bar and losses:
+            row = self.history.rows[-1] if self.history.rows else {}
+            shown = {"train/loss": sum(losses.values()) / len(losses)}
+            shown |= {name: row[name] for name in ("val/loss", "val/acc") if name in row}
+            self.bar.update(trainer.global_step, describe(trainer.current_epoch, shown))
+
+    def on_epoch_recorded(self, trainer: Trainer) -> None:
+        log.debug("%s", describe(trainer.current_epoch, metrics_of(self.history.rows[-1])))
+
+    def close(self, *hook_arguments: Any) -> None:
+        if self.bar:
+            self.bar.close()
+
+    on_train_end = on_exception = close
+
+
+def describe(epoch: int, metrics: dict[str, float]) -> str:
+    return "  ".join([f"epoch {epoch}", *(f"{name} {v:.4g}" for name, v in metrics.items())])

@@ -1,0 +1,151 @@
+"""Learning-rate schedules as callbacks, so that they work with any module."""
+
+import inspect
+import math
+from typing import Any, Literal
+
+from hydra.utils import get_class
+from pytorch_lightning import Callback, LightningModule, Trainer
+from torch.optim import Optimizer, lr_scheduler
+
+from losslab.analysis.history import Monitor
+from losslab.config import check_arguments
+from losslab.errors import UsageError, require
+
+
+class Schedule(Callback):
+    """Any scheduler, by its name in `torch.optim.lr_scheduler` or by its import path.
+
+    `T_max` and `total_steps` default to the run's length, and `max_lr` to the optimizer's rate.
+    """
+
+    def __init__(
+        self, name: str, interval: Literal["epoch", "step"] = "epoch", **options: Any
+    ) -> None:
+        require(
+            name != "ReduceLROnPlateau" or isinstance(self, Plateau),
+            "scheduler.name=ReduceLROnPlateau needs a metric: use scheduler=plateau",
+        )
+        self.name, self.interval, self.options = name, interval, options
+        self.saved: dict[str, Any] = {}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"scheduler": self.scheduler.state_dict()}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.saved = state_dict["scheduler"]
+
+    def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
+        # Runs before Lightning restores the optimizer, so on resume the saved rates win.
+        owner = type(module).__name__
+        require(not trainer.lr_scheduler_configs, f"scheduler: {owner} builds its own")
+        require(len(trainer.optimizers) == 1, f"scheduler: {owner} must have one optimizer")
+        optimizer = trainer.optimizers[0]
+        try:
+            self.scheduler = self.build(trainer, optimizer, self.name, **self.options)
+        except (ImportError, TypeError, ValueError) as error:
+            given = ", ".join(f"scheduler.{key}={value}" for key, value in self.options.items())
+            raise UsageError(f"scheduler.name={self.name}, {given}: {error}") from error
+        if self.saved:
+            self.scheduler.load_state_dict(self.saved)
+        self.hook = None
+        if self.interval == "step":  # on the optimizer, so that accumulation is counted right
+            self.hook = optimizer.register_step_post_hook(lambda *_: self.scheduler.step())
+
+    def build(self, trainer: Trainer, optimizer: Optimizer, name: str, **options: Any) -> Any:
+        kind = getattr(lr_scheduler, name, None) or get_class(name)
+        takes = inspect.signature(kind).parameters
+        if "schedulers" in options:  # SequentialLR and ChainedScheduler
+            inner = options["schedulers"]
+            options["schedulers"] = [self.build(trainer, optimizer, **each) for each in inner]
+        for key in takes.keys() & {"T_max", "total_steps"}:
+            if options.get(key) is None:
+                options[key] = self.length(trainer)
+            require(options[key] >= 1, f"scheduler.{key} must be 1 or more")
+        if "max_lr" in takes:
+            options.setdefault("max_lr", [group["lr"] for group in optimizer.param_groups])
+        for key in options.keys() & {"eta_min", "gamma", "step_size", "div_factor"}:
+            check_arguments("scheduler", kind, {key: options[key]})
+            valid = options[key] > 0 or (key, options[key]) == ("eta_min", 0)
+            require(valid, f"scheduler.{key}={options[key]} is out of range")
+        return kind(optimizer=optimizer, **options)
+
+    def length(self, trainer: Trainer) -> int:
+        steps = trainer.estimated_stepping_batches
+        if self.interval == "epoch" and trainer.max_steps == -1:
+            steps = trainer.max_epochs or 0
+        require(0 < steps < math.inf, "scheduler: set trainer.max_epochs or trainer.max_steps")
+        if self.interval == "epoch" and trainer.max_steps != -1:
+            trainer.fit_loop.setup_data()
+            steps /= math.ceil(trainer.num_training_batches / trainer.accumulate_grad_batches)
+        return math.ceil(steps)
+
+    def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        if self.interval == "epoch":
+            self.scheduler.step()
+
+    def on_fit_end(self, trainer: Trainer, module: LightningModule) -> None:
+        if self.hook:
+            self.hook.remove()
+
+
+class StepDecay(Schedule):
+    """initial x drop^floor((1 + epoch) / every): each drop is one epoch sooner than StepLR's."""
+
+    def __init__(self, drop: float = 0.5, every: int = 10) -> None:
+        require(0 < drop <= 1, "scheduler.drop must be above 0 and at most 1")
+        require(every >= 1, "scheduler.every must be 1 or more")
+        super().__init__("LambdaLR", lr_lambda=lambda epoch: drop ** ((1 + epoch) // every))
+
+
+class Plateau(Schedule):
+    """Keras's ReduceLROnPlateau, counted in validations."""
+
+    def __init__(
+        self,
+        monitor: str = "val/loss",
+        mode: Literal["min", "max"] | None = None,
+        factor: float = 0.5,
+        patience: int = 5,
+        min_delta: float = 1e-4,
+        cooldown: int = 0,
+        min_lr: float = 0.0,
+    ) -> None:
+        require(0 < factor < 1, "scheduler.factor must be between 0 and 1")
+        limits = {
+            "patience": patience,
+            "min_delta": min_delta,
+            "cooldown": cooldown,
+            "min_lr": min_lr,
+        }
+        for name, value in limits.items():
+            require(value >= 0, f"scheduler.{name} must be 0 or more")
+        self.monitor = monitor
+        # Keras cuts when the wait reaches `patience`, torch when it exceeds it. Keras also counts
+        # the last epoch of a cooldown as waiting, and its `min_delta` is absolute.
+        super().__init__(
+            "ReduceLROnPlateau",
+            mode=Monitor(monitor, mode).mode,
+            factor=factor,
+            patience=max(patience - 1, 0),
+            threshold=min_delta,
+            threshold_mode="abs",
+            cooldown=max(cooldown - 1, 0),
+            min_lr=min_lr,
+            eps=0.0,
+        )
+        self.validated = False
+
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        require(trainer.enable_validation, "scheduler=plateau needs validation, which is off")
+
+    def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
+        self.validated = trainer.state.fn == "fit" and not trainer.sanity_checking
+
+    def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        if self.validated:
+            logged = trainer.callback_metrics
+            missing = f"scheduler.monitor={self.monitor} is not logged. These are: {list(logged)}"
+            require(self.monitor in logged, missing)
+            self.scheduler.step(float(logged[self.monitor]))
+        self.validated = False

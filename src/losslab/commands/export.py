@@ -1,0 +1,50 @@
+"""`export`: the best weights as a program that needs no losslab, with a free batch size."""
+
+import logging
+import warnings
+from importlib.util import find_spec
+
+from losslab.commands.arguments import parser_for
+from losslab.errors import missing_extra, require
+from losslab.files import replacing
+from losslab.run import Run
+
+
+def main(arguments: list[str]) -> None:
+    parser = parser_for("export")
+    parser.add_argument("--format", choices=["pt2", "onnx"], default="pt2")
+    options = parser.parse_args(arguments)
+    run = Run.open(options.run)
+    require(options.format == "pt2" or find_spec("onnxscript"), missing_extra("onnx"))
+
+    import torch
+
+    from losslab import build
+
+    model = build.load_single_model(run, run.config())
+    example = model.example_input_array
+    if not isinstance(example, torch.Tensor):
+        shape = run.data_facts().get("input_shape")
+        require(shape, "export needs the model's `example_input_array` or the data's `input_shape`")
+        example = torch.zeros(1, *shape or ())
+    inputs = (example[:1].repeat_interleave(2, dim=0),)  # a size of 1 would be taken as fixed
+    shapes = ({0: torch.export.Dim("batch")},)
+    path = run.path / f"model.{options.format}"
+    with replacing(path) as file:
+        if options.format == "pt2":
+            program = torch.export.export(model, inputs, dynamic_shapes=shapes)
+            torch.export.save(program, file)
+        else:
+            logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists operators it skips
+            with warnings.catch_warnings(action="ignore", category=FutureWarning):
+                onnx = torch.onnx.export(
+                    model,
+                    inputs,
+                    dynamic_shapes=shapes,
+                    input_names=["input"],
+                    output_names=["output"],
+                    verbose=False,
+                )
+            assert onnx is not None
+            file.write(onnx.model_proto.SerializeToString())
+    print(path)

@@ -1,0 +1,148 @@
+"""`report`: rank runs and history files. It imports no torch, and nothing that a config names."""
+
+import json
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from statistics import median_low
+from typing import Any
+
+from losslab.analysis.findings import too_short
+from losslab.analysis.history import Monitor
+from losslab.analysis.summary import Group, Record, rank, ranking_monitor
+from losslab.commands.arguments import parser_for
+from losslab.config import flatten
+from losslab.console import printable
+from losslab.errors import Failure, require
+from losslab.files import write_text
+from losslab.history_files import read_history
+from losslab.run import Run
+from losslab.tables import csv_text
+
+log = logging.getLogger(__name__)
+NOT_SETTINGS = ("paths.", "logger.", "data.data_dir", "model.input_shape", "model.num_classes")
+MAX_DETAILED = 5  # with more runs than this, the table's kinds of finding are enough
+
+
+def main(arguments: list[str]) -> None:
+    parser = parser_for("report", takes_run=False)
+    parser.add_argument("paths", metavar="PATH", nargs="+", help="run, folder of runs, or CSV file")
+    parser.add_argument("--json", action="store_true", help="print JSON and write no file")
+    parser.add_argument("--out", metavar="DIR", type=Path, default=Path(), help="default: here")
+    parser.add_argument("--train-column", metavar="NAME", help="a CSV file's train loss")
+    parser.add_argument("--val-column", metavar="NAME", help="a CSV file's validation loss")
+    options = parser.parse_intermixed_args(arguments)
+    sources: dict[Path, str] = {}
+    for path in options.paths:
+        for source in list(find_sources(path)) or [path]:
+            sources.setdefault(Path(source).resolve(), source)
+    require(any(path.exists() for path in sources), f"{options.paths[0]} does not exist")
+    columns = (options.train_column, options.val_column)
+    report(list(sources.values()), None if options.json else options.out, *columns)
+
+
+def find_sources(path: str | Path) -> Iterator[str]:
+    for folder, children, files in os.walk(path):
+        run = Run(folder)
+        if run.result_file.name in files or {run.config_file.name, run.log.name} <= set(files):
+            children.clear()
+            yield folder
+        children[:] = sorted((c for c in children if c[0] != "."), key=lambda c: (len(c), c))
+
+
+def report(sources: list[str], out: Path | None, *columns: str | None) -> list[Record]:
+    """Prints a table and saves it in `out`, or prints JSON if there is no `out`."""
+    records = []
+    for source in sources:
+        try:
+            records.append(read_record(source, *columns))
+        except Failure as error:
+            if len(sources) == 1:
+                raise
+            log.error("%s", error)
+    if out is None:
+        print(json.dumps([as_json(record) for record in records], indent=2))
+    elif records:
+        from losslab.plots.comparison import comparison_figure
+        from losslab.plots.style import save_figure
+
+        groups = rank(records)
+        show(groups, records)
+        write_text(out / "summary.csv", csv_text(table(groups, for_file=True)))
+        save_figure(comparison_figure(groups), out / "comparison.png")
+        log.info("saved %s and %s", out / "summary.csv", out / "comparison.png")
+    if len(records) < len(sources):
+        raise Failure(f"{len(sources) - len(records)} of {len(sources)} could not be read")
+    return records
+
+
+def read_record(source: str, *columns: str | None) -> Record:
+    if not Path(source).is_dir():
+        return Record(source, read_history(Path(source), *columns))
+    run = Run.open(source)
+    config, result, rows = run.config(), run.result(), run.history()
+    settings = {
+        key.removesuffix("._target_"): str(value).split(".")[-1] if "_target_" in key else value
+        for key, value in flatten(config).items()
+        if not key.startswith(NOT_SETTINGS)
+    }
+    metrics = result.get("metrics", {}).items()
+    tested = {k: v for k, v in metrics if k.startswith("test") and isinstance(v, int | float)}
+    try:
+        monitor = Monitor(**config["monitor"]) if rows else Monitor()
+    except (TypeError, AttributeError) as error:
+        raise Failure(f"{run.config_file} is damaged: {error}") from error
+    return Record(source, rows, monitor, settings, str(result.get("status", "running")), tested)
+
+
+def as_json(record: Record) -> dict[str, Any]:
+    return {
+        "source": record.source,
+        "status": record.status,
+        "best_epoch": record.best and record.best["epoch"],
+        "findings": [asdict(finding) for finding in record.findings],
+        "note": too_short(record.rows),
+    }
+
+
+def table(groups: list[Group], for_file: bool) -> list[list[Any]]:
+    found = dict.fromkeys(name for group in groups for name in group.metrics)
+    names = sorted(found, key=lambda name: (not name.startswith("val"), name.startswith("test")))
+    rows: list[dict[str, Any]] = []
+    for place, group in enumerate(groups, start=1):
+        epochs = [int(record.best["epoch"]) for record in group.scored if record.best]
+        row = {"rank": place, **group.settings, "n": len(group.scored)}
+        row["best_epoch"] = median_low(epochs) if epochs else None
+        for name in names:
+            mean, deviation = group.metrics.get(name, (None, None))
+            if for_file:
+                row |= {name: mean, f"{name}_std": deviation}
+            else:
+                spread = "" if deviation is None else f" ± {deviation:.2g}"
+                row[name] = None if mean is None else f"{mean:.4g}{spread}"
+        sources = [record.source for record in group.records]
+        shown = sources if for_file else [sources[0] + " ..." * (len(sources) > 1)]
+        rows.append(row | {"status": group.status, "findings": group.findings})
+        rows[-1]["source"] = "; ".join(shown)
+    return [list(rows[0]), *(list(row.values()) for row in rows)]
+
+
+def show(groups: list[Group], records: list[Record]) -> None:
+    rows = table(groups, for_file=False)
+    cells = [["" if cell is None else printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    print(f"Ranked by {printable(ranking_monitor(records).metric)} at each run's best epoch")
+    for row in cells:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+    for record in records:
+        notes = [f"{f.kind}: {f.evidence}. {f.suggestion}" for f in record.findings]
+        if len(records) <= MAX_DETAILED and (notes or record.rows):
+            lines = notes or [too_short(record.rows) or "no findings"]
+            print(printable("\n  ".join([f"\n{record.source}", *lines])))
+    short = sum(1 for record in records if record.rows and too_short(record.rows))
+    if short and len(records) > MAX_DETAILED:
+        print(f"\n{short} of {len(records)} histories are too short to judge")
+    sys.stdout.flush()

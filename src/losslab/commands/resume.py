@@ -1,0 +1,78 @@
+"""`resume`: continue a run from its last checkpoint, in its own folder."""
+
+import math
+import shlex
+
+from losslab.commands.arguments import parser_for
+from losslab.config import flatten, is_rank_zero, override, parse_overrides
+from losslab.errors import Failure, require
+from losslab.outcome import Outcome
+from losslab.run import Config, Run
+
+LENGTH = ("trainer.max_epochs", "trainer.max_steps")
+# Anything else would lose to the checkpoint's state, or make the epochs incomparable.
+CHANGEABLE = (
+    *LENGTH,
+    "compile",
+    "test",
+    "paths.data",
+    "data.root",
+    "data.num_workers",
+    "trainer.accelerator",
+    "trainer.check_val_every_n_epoch",
+    "trainer.gradient_clip_val",
+    "trainer.limit_test_batches",
+    "trainer.num_sanity_val_steps",
+)
+
+
+def main(arguments: list[str]) -> None:
+    options = parser_for("resume", takes_overrides=True).parse_args(arguments)
+    run = Run.open(options.run)
+    config, overrides = run.config(), parse_overrides(options.overrides)
+    saved = flatten(config)
+    start_over = f"To start a new run from these weights: init_from={shlex.quote(options.run)}"
+    for key, value in overrides.items():
+        require(key in saved or key in config, f"{key} is not in {run.config_file}")
+        same = key in saved and saved[key] == value
+        require(key in CHANGEABLE or same, f"{key} cannot change on resume. {start_over}")
+    override(config, overrides)
+    if not is_rank_zero():
+        from losslab.training import follow
+
+        return follow(config, str(run.path), resume=run.last.exists())
+
+    with run.locked():
+        from losslab import build, training
+
+        # Everything that can be refused is refused here, before the folder changes.
+        data = build.build_data(config)
+        build.check_same_data(run, build.facts_of(data), overrides)
+        build.check_trainer(config)
+        if run.last.exists() or run.best.exists():
+            checkpoint = run.checkpoint(run.last)
+            build.load_weights(build.build_model(config, build.facts_of(data)), run, run.last)
+            if len(run.history()) <= checkpoint["epoch"]:
+                raise Failure(f"{run.history_file} lacks epochs that {run.last} has")
+            for key in LENGTH:
+                if key in overrides and overrides[key] != saved[key]:
+                    check_length(key, config, checkpoint, start_over)
+
+        outcome = Outcome(run, config, shlex.join(["losslab", "resume", *arguments]))
+        with outcome.recorded():
+            training.train(config, run, outcome, overrides=[])
+
+
+def check_length(key: str, config: Config, checkpoint: Config, start_over: str) -> None:
+    done = checkpoint["epoch"] + 1 if key == LENGTH[0] else checkpoint["global_step"]
+    limit = flatten(config)[key]
+    require(limit in (-1, None) or limit >= done, f"{key}={limit}, but the run is at {done}")
+    callbacks = list(checkpoint["callbacks"].values())
+    # Past their length, cosine climbs again and one-cycle raises.
+    schedules = [*checkpoint["lr_schedulers"], *(state.get("scheduler", {}) for state in callbacks)]
+    tied = any(state.keys() & {"T_max", "total_steps"} for state in schedules)
+    require(not tied, f"{key} cannot change: the schedule is tied to the length. {start_over}")
+    stopped = any(
+        state.get("wait_count", 0) >= state.get("patience", math.inf) for state in callbacks
+    )
+    require(not stopped, f"{key} has no effect: early stopping ended this run. {start_over}")

@@ -1,0 +1,39 @@
+"""`surface`: train and validation loss on a random plane through the best weights."""
+
+import numpy as np
+
+from losslab.commands.arguments import parser_for
+from losslab.config import override
+from losslab.errors import require
+from losslab.run import Run
+
+
+def main(arguments: list[str]) -> None:
+    parser = parser_for("surface")
+    parser.add_argument("--resolution", type=int, default=21, help="points a side, odd (21)")
+    parser.add_argument("--samples", type=int, default=512, help="from each of train and val (512)")
+    parser.add_argument("--radius", type=float, default=1.0, help="1 is each filter's norm (1)")
+    parser.add_argument("--seed", type=int, default=0, help="for directions and samples (0)")
+    options = parser.parse_args(arguments)
+    require(options.resolution in range(3, 1002, 2), "--resolution must be odd, from 3 to 1001")
+    require(options.samples > 0, "--samples must be 1 or more")
+    require(0 < options.radius < np.inf, "--radius must be above 0")
+    require(0 <= options.seed < 2**32, "--seed must be from 0 to 4294967295")
+    run = Run.open(options.run)
+    config = run.config()
+    override(config, {})
+
+    from losslab import build
+    from losslab.analysis.grid import evaluate_grid
+    from losslab.callbacks.progress import track
+    from losslab.plane import Plane
+    from losslab.plots.surface import save_grid
+
+    model, data = build.load_single_model(run, config), build.build_data(config)
+    build.check_same_data(run, build.facts_of(data), {})
+    plane = Plane(config, model, data, options.samples, options.seed)
+    half = options.resolution // 2
+    axis = np.arange(-half, half + 1) / half * options.radius
+    grid = evaluate_grid({"x": axis, "y": axis}, plane.losses, track)
+    save_grid(grid, run.path / "surface.png", f"{config['name']}: loss around the best weights")
+    print(run.path / "surface.png")

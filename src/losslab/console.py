@@ -1,0 +1,66 @@
+"""Logs on standard error, less the libraries' chatter, and text that is safe to print."""
+
+import logging
+import re
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+CHATTER = (
+    "💡 Tip",
+    "GPU available",
+    "TPU available",
+    "LOCAL_RANK:",
+    "`Trainer.fit` stopped",
+    r"`Trainer\(\w+=1(\.0)?\)` was configured",
+    "Restor(ing|ed all) states",
+    "You are using a CUDA device",  # advice to trade float32 precision for speed
+    "Initializing distributed",
+    r"-+\ndistributed_backend",
+)
+HARMLESS_WARNINGS = (
+    ".*does not have many workers",  # tensors in memory are fastest with none
+    ".*smaller than the logging interval",  # the history records every epoch regardless
+    ".*`dataloader_iter` (step flavor|argument)",  # used on purpose by models/many_steps.py
+    ".*sync_dist=True",  # the history averages over ranks itself
+    ".*GPU available but not used",  # trainer=cpu says so
+    r".*isinstance\(treespec, LeafSpec\)",  # Lightning's use of a name that torch deprecated
+)
+
+
+class StandardError(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looks sys.stderr up each time, because the progress bar replaces it while it runs.
+        if not any(re.match(pattern, record.getMessage()) for pattern in CHATTER):
+            label = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+            print(label + printable(record.getMessage().rstrip()), file=sys.stderr, flush=True)
+
+
+def set_up_logging() -> None:
+    root = logging.getLogger()
+    if not any(isinstance(handler, StandardError) for handler in root.handlers):
+        root.addHandler(StandardError(logging.INFO))
+    logging.getLogger("losslab").setLevel(logging.DEBUG)
+    logging.getLogger("hydra").setLevel(logging.INFO)
+    logging.captureWarnings(True)
+    for pattern in HARMLESS_WARNINGS:
+        warnings.filterwarnings("ignore", pattern)
+
+
+@contextmanager
+def logging_to(path: Path) -> Iterator[None]:
+    handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    logging.getLogger().addHandler(handler)
+    try:
+        yield
+    finally:
+        logging.getLogger().removeHandler(handler)
+        handler.close()
+
+
+def printable(text: str) -> str:
+    """Control characters in a file's or a class's name must not reach the terminal."""
+    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)

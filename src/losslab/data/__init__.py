@@ -1,0 +1,1 @@
+"""LightningDataModules, and the batching and splitting that they share."""

@@ -1,0 +1,65 @@
+"""Batches from tensors in memory, with one indexing a batch and no work for each sample."""
+
+from collections.abc import Callable, Iterator
+from itertools import repeat
+from typing import Any
+
+import torch
+from pytorch_lightning import LightningDataModule
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+Batch = tuple[Tensor, Tensor]
+
+
+def unchanged(value: Any) -> Any:
+    return value
+
+
+class Samples(Dataset[Batch]):
+    """Inputs and targets. `transform` is applied to a whole batch of inputs."""
+
+    def __init__(self, x: Any, y: Tensor, transform: Callable[[Tensor], Tensor] = unchanged):
+        self.x, self.y, self.transform = x, y, transform
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def __getitem__(self, index: int) -> Batch:
+        x, y = self.__getitems__([index])
+        return x[0], y[0]
+
+    def __getitems__(self, indices: list[int]) -> Batch:  # DataLoader prefers this
+        index = torch.tensor(indices).to(self.y.device, non_blocking=True)
+        return self.transform(self.x.index_select(0, index)), self.y.index_select(0, index)
+
+
+def batches(samples: Samples, batch_size: int, shuffle: bool = False, workers: int = 0) -> Any:
+    """A real DataLoader, so Lightning shards it and treats it as any other."""
+    return DataLoader(
+        samples,
+        batch_size,
+        shuffle,
+        collate_fn=unchanged,
+        num_workers=workers,
+        # Stated, because under the joblib launcher the default is one that workers crash in.
+        multiprocessing_context="fork" if workers else None,
+        pin_memory=bool(workers) and torch.cuda.is_initialized(),
+    )
+
+
+class FullBatch:
+    """All samples as one batch, some number of times."""
+
+    def __init__(self, x: Tensor, y: Tensor, times: int = 1) -> None:
+        self.dataset, self.times = Samples(x, y), times
+
+    def __len__(self) -> int:
+        return self.times
+
+    def __iter__(self) -> Iterator[Batch]:
+        return repeat((self.dataset.x, self.dataset.y), self.times)
+
+
+def device_of(data: LightningDataModule) -> torch.device:
+    return data.trainer.strategy.root_device if data.trainer else torch.device("cpu")

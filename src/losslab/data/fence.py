@@ -1,0 +1,47 @@
+from typing import Literal
+
+import torch
+
+from losslab.data.table import TableData
+from losslab.errors import require
+
+SIDE = 100
+FUNCTIONS = {
+    "diagonal": lambda a, b: torch.cos(15 * (a + b)),
+    "arc": lambda a, b: torch.cos(15 * (a.sqrt() + b**2)),
+    "saddle": lambda a, b: torch.cos(15 * (a.sqrt() - b**2)),
+}
+
+
+class FenceData(TableData):
+    """A field over the unit square, seen in training only through three vertical slats.
+
+    `split=fence` validates in the gaps between the slats, and `split=random` on the slats.
+    """
+
+    def __init__(
+        self,
+        function: Literal["diagonal", "arc", "saddle"] = "arc",
+        split: Literal["fence", "random"] = "fence",
+        train_size: int = 800,
+        val_size: int = 200,
+        split_seed: int = 0,
+        steps_per_epoch: int = 100,
+    ) -> None:
+        require(1 <= train_size <= 5000, "data.train_size must be from 1 to 5000")
+        require(1 <= val_size <= 1000, "data.val_size must be from 1 to 1000")
+        self.function, self.split = function, split
+        axis = torch.linspace(0, 1, SIDE, dtype=torch.float64)
+        grid = torch.cartesian_prod(axis, axis)
+        a, b = grid.T
+        self.grid, self.field = grid.float(), FUNCTIONS[function](a, b).float()[:, None]
+
+        order = torch.randperm(len(grid), generator=torch.Generator().manual_seed(split_seed))
+        on_slat = ((a < 0.2) | ((a > 0.4) & (a < 0.6)) | (a > 0.8))[order]
+        slats, gaps = order[on_slat], order[~on_slat]
+        train = slats[:train_size]
+        val = (gaps if split == "fence" else slats[train_size:])[:val_size]
+        test = order[~torch.isin(order, torch.cat([train, val]))]
+        self.indices = {"train": train, "val": val, "test": test}
+        splits = {name: (self.grid[i], self.field[i]) for name, i in self.indices.items()}
+        super().__init__(["a", "b"], splits, steps_per_epoch)

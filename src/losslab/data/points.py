@@ -1,0 +1,19 @@
+import torch
+
+from losslab.data.table import TableData
+from losslab.errors import require
+
+Points = list[list[float]]
+
+
+class PointsData(TableData):
+    """[x, y] pairs, straight from the config."""
+
+    def __init__(self, train: Points, val: Points, test: Points) -> None:
+        splits = {}
+        for name, points in {"train": train, "val": val, "test": test}.items():
+            pairs = points and all(len(point) == 2 for point in points)
+            require(pairs, f"data.{name} must be a list of [x, y] pairs")
+            table = torch.tensor(points, dtype=torch.float32)
+            splits[name] = (table[:, :1], table[:, 1:])
+        super().__init__(["x"], splits)

@@ -1,0 +1,62 @@
+"""Histories that other programs wrote: Keras's and Lightning's CSVLogger, or a spreadsheet."""
+
+from collections import defaultdict
+from pathlib import Path
+
+from losslab.analysis.history import Row
+from losslab.errors import Failure
+from losslab.tables import fold, read_table
+
+TRAIN, VAL = ("train", "training"), ("val", "valid", "validation")
+
+
+def spellings(stages: tuple[str, ...], *metrics: str) -> list[str]:
+    names = [f"{stage}_{metric}".lstrip("_") for stage in stages for metric in metrics]
+    names += [f"{metric}_{stage}" for stage in stages if stage for metric in metrics]
+    return [name + suffix for suffix in ("_epoch", "", "_step") for name in names]
+
+
+COLUMNS = {
+    "lr": ["lr", "learning_rate"],
+    "train/loss": spellings((*TRAIN, ""), "loss"),
+    "val/loss": spellings(VAL, "loss"),
+    "train/acc": spellings((*TRAIN, ""), "acc", "accuracy", "sparse_categorical_accuracy"),
+    "val/acc": spellings(VAL, "acc", "accuracy", "sparse_categorical_accuracy"),
+}
+
+
+def read_history(path: Path, train: str | None = None, val: str | None = None) -> list[Row]:
+    """`train` and `val` name the loss columns where the usual spellings do not."""
+    named = {key: [name] for key, name in {"train/loss": train, "val/loss": val}.items() if name}
+    names = COLUMNS | named
+    losses = {fold(name) for name in names["train/loss"] + names["val/loss"]}
+    wanted = "a loss column; name the columns with --train-column and --val-column"
+    table = read_table(path, lambda cells: bool(cells & losses), wanted)
+    columns = {key: at for key in names if (at := table.column(*names[key])) is not None}
+    for key in {"train/loss", "val/loss"} - columns.keys():
+        known = {fold(name) for spelt in names.values() for name in spelt}
+        unused = [cell for cell in table.header if "loss" in fold(cell) and fold(cell) not in known]
+        if key in named or unused:
+            option = f"--{key.split('/')[0]}-column"
+            raise Failure(f"{path}: no {key} column among {table.header}; name it with {option}")
+
+    epoch_at, has_steps = table.column("epoch", "epochs"), table.column("step") is not None
+    values: dict[int, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for index, (line, cells) in enumerate(table.rows.items()):
+        if epoch_at is not None and not any(c.isdigit() for c in cells[epoch_at][:1]):
+            continue  # a total, a note, or a row of Lightning's that has no epoch
+        epoch = index if epoch_at is None else int(table.number(line, epoch_at) or 0)
+        for key, at in columns.items():
+            if (value := table.number(line, at)) is not None:
+                if values[epoch][key] and not has_steps:
+                    raise Failure(f"{path}, line {line}: epoch {epoch} again; is this two runs?")
+                values[epoch][key].append(value)
+    # Lightning's logger can write many rows an epoch: their mean stands for it.
+    rows: list[Row] = [
+        {"epoch": epoch} | {key: sum(found) / len(found) for key, found in values[epoch].items()}
+        for epoch in sorted(values)
+        if values[epoch].keys() & {"train/loss", "val/loss"}
+    ]
+    if not rows:
+        raise Failure(f"{path}: no rows with an epoch and a loss")
+    return rows

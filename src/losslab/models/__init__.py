@@ -1,0 +1,5 @@
+"""Classifier and Regressor hold the step logic. A model subclasses one and sets `self.net`."""
+
+from losslab.models.supervised import Classifier, Regressor
+
+__all__ = ["Classifier", "Regressor"]

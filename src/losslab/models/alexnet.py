@@ -1,0 +1,48 @@
+from typing import Literal
+
+from torch import nn
+
+from losslab.errors import require
+from losslab.models.layers import image_channels, initialise
+from losslab.models.supervised import Classifier, OptimizerConfig
+
+INITS = {"glorot": nn.init.xavier_uniform_, "he": nn.init.kaiming_uniform_}
+
+
+class AlexNet(Classifier):
+    """The 2012 paper's layer sizes on one device, which torchvision's AlexNet does not have.
+
+    `width` scales every layer. Pooling before the ReLU is the same function on fewer values.
+    """
+
+    def __init__(
+        self,
+        input_shape: list[int],
+        num_classes: int,
+        width: float = 1.0,
+        dropout: float = 0.5,
+        init: Literal["glorot", "he"] = "glorot",
+        optimizer: OptimizerConfig = None,
+    ) -> None:
+        super().__init__(input_shape, optimizer)
+        require(0 < width <= 4, "model.width must be above 0 and at most 4")
+        require(0 <= dropout < 1, "model.dropout must be from 0 to below 1")
+        channels = image_channels(input_shape, smallest=67)
+        c1, c2, c3, dense = (max(1, round(size * width)) for size in (96, 256, 384, 4096))
+        rows, columns = ((((side - 11) // 4 + 1) - 7) // 8 for side in input_shape[1:])  # 227 -> 6
+
+        def relu() -> nn.Module:
+            return nn.ReLU(inplace=True)
+
+        self.net = nn.Sequential(
+            *(nn.Conv2d(channels, c1, 11, stride=4), nn.MaxPool2d(3, 2), relu()),
+            *(nn.Conv2d(c1, c2, 5, padding=2), nn.MaxPool2d(3, 2), relu()),
+            *(nn.Conv2d(c2, c3, 3, padding=1), relu()),
+            *(nn.Conv2d(c3, c3, 3, padding=1), relu()),
+            *(nn.Conv2d(c3, c2, 3, padding=1), nn.MaxPool2d(3, 2), relu()),
+            nn.Flatten(),
+            *(nn.Linear(c2 * rows * columns, dense), relu(), nn.Dropout(dropout)),
+            *(nn.Linear(dense, dense), relu(), nn.Dropout(dropout)),
+            nn.Linear(dense, num_classes),
+        )
+        initialise(self.net, INITS[init])

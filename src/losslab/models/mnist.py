@@ -1,0 +1,56 @@
+"""Two small CNNs. They pool before the ReLU: the same function on a quarter of the values."""
+
+from torch import nn
+
+from losslab.errors import require
+from losslab.models.layers import image_channels, initialise
+from losslab.models.supervised import Classifier, OptimizerConfig
+
+
+class MnistCNN(Classifier):
+    def __init__(
+        self, input_shape: list[int], num_classes: int, optimizer: OptimizerConfig = None
+    ) -> None:
+        super().__init__(input_shape, optimizer)
+        self.net = nn.Sequential(
+            nn.Conv2d(image_channels(input_shape, smallest=4), 32, 3),
+            nn.MaxPool2d(2),
+            nn.ReLU(inplace=True),
+            nn.Flatten(),
+            nn.Linear(32 * ((input_shape[1] - 2) // 2) * ((input_shape[2] - 2) // 2), 128),
+            nn.ReLU(inplace=True),
+            nn.Linear(128, num_classes),
+        )
+        initialise(self.net)
+
+
+class FastCNN(Classifier):
+    """Batch norm and label smoothing, to learn in one epoch under a one-cycle schedule."""
+
+    def __init__(
+        self,
+        input_shape: list[int],
+        num_classes: int,
+        widths: tuple[int, int, int] = (16, 32, 128),
+        label_smoothing: float = 0.1,
+        optimizer: OptimizerConfig = None,
+    ) -> None:
+        super().__init__(input_shape, optimizer)
+        require(0 <= label_smoothing < 1, "model.label_smoothing must be from 0 to below 1")
+        self.label_smoothing = label_smoothing
+        channels, (first, second, dense) = image_channels(input_shape, smallest=16), widths
+        height, width = (((side - 4) // 2 - 4) // 2 for side in input_shape[1:])
+        self.net = nn.Sequential(
+            *block(channels, first),
+            *block(first, second),
+            nn.Flatten(),
+            nn.Linear(second * height * width, dense, bias=False),
+            nn.BatchNorm1d(dense),
+            nn.ReLU(inplace=True),
+            nn.Linear(dense, num_classes),
+        )
+
+
+def block(inputs: int, outputs: int) -> list[nn.Module]:
+    convolution = nn.Conv2d(inputs, outputs, 5, bias=False)
+    return [convolution, nn.MaxPool2d(2), nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)]

@@ -1,0 +1,121 @@
+"""How a run ended: `result.json`, the closing summary and the loggers' last entries."""
+
+import logging
+import platform
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from importlib.metadata import version
+from typing import TYPE_CHECKING
+
+from losslab import signals
+from losslab.analysis.findings import diagnose, too_short
+from losslab.analysis.history import Monitor, metrics_of
+from losslab.console import logging_to, printable
+from losslab.errors import Diverged, Failure, UsageError
+from losslab.run import Config, Run
+
+if TYPE_CHECKING:
+    from pytorch_lightning import Trainer
+
+log = logging.getLogger(__name__)
+PACKAGES = ("losslab", "torch", "pytorch-lightning", "hydra-core")
+
+
+class Outcome:
+    def __init__(self, run: Run, config: Config, command: str, job: str | None = None) -> None:
+        self.run, self.config = run, config
+        self.trainer: Trainer | None = None
+        self.test_metrics: dict[str, float] = {}
+        earlier = run.result().get("provenance")
+        self.began = time.monotonic() - (earlier["seconds"] if earlier else 0)
+        changes = git("status", "--porcelain")
+        self.provenance: Config = {
+            "command": command,
+            "git_commit": git("rev-parse", "HEAD"),
+            "git_dirty": None if changes is None else bool(changes),
+            "versions": {"python": platform.python_version()} | {p: version(p) for p in PACKAGES},
+            "device": None,
+            "job": job,
+        }
+        if earlier:
+            self.provenance = earlier | {"resumed": [*earlier.get("resumed", []), self.provenance]}
+
+    def start(self, trainer: "Trainer") -> None:
+        self.trainer = trainer
+        self.provenance["device"] = trainer.strategy.root_device.type
+        self.save("running")
+
+    @contextmanager
+    def recorded(self) -> Iterator[None]:
+        """However the block ends, the folder then says so."""
+        with logging_to(self.run.log):
+            log.debug("%s", self.provenance)
+            try:
+                yield
+            except BaseException as error:
+                log.debug("The run stopped.", exc_info=True)  # for train.log only
+                status = "diverged" if isinstance(error, Diverged) else "failed"
+                if signals.received or not isinstance(error, Exception):
+                    status = "interrupted"
+                with suppress(Exception):  # on a full disk, the first error is the one to show
+                    self.conclude(status, error)
+                signals.stop_if_signalled()
+                raise
+            self.conclude("finished")
+
+    def save(self, status: str, error: BaseException | None = None) -> Config:
+        rows = self.run.history()
+        best = Monitor(**self.config["monitor"]).best(rows) if rows else None
+        result = {
+            "status": status,
+            "best_epoch": best and best["epoch"],
+            "metrics": metrics_of(best) | self.test_metrics,
+            "findings": [asdict(finding) for finding in diagnose(rows)],
+            "note": too_short(rows),
+            "error": None if error is None or status == "interrupted" else describe(error),
+            "provenance": self.provenance | {"seconds": round(time.monotonic() - self.began, 1)},
+        }
+        self.run.save_result(result)
+        return result
+
+    def conclude(self, status: str, error: BaseException | None = None) -> None:
+        result = self.save(status, error)
+        if isinstance(error, UsageError):
+            return
+        if not self.run.chart.exists():
+            from losslab.plots.curves import loss_figure
+            from losslab.plots.style import save_figure
+
+            save_figure(loss_figure(self.run.history(), self.config["name"]), self.run.chart)
+        print(printable(summary(self.run, result)), flush=True)
+        if self.trainer:
+            from losslab.callbacks.board import publish
+
+            publish(self.trainer.loggers, self.run, self.config, result)
+
+
+def describe(error: BaseException) -> str:
+    return str(error) if isinstance(error, Failure) else f"{type(error).__name__}: {error}"
+
+
+def summary(run: Run, result: Config) -> str:
+    lines = [f"{result['status']} after {result['provenance']['seconds']} s"]
+    if result["best_epoch"] is not None:
+        lines[0] += f", best epoch {result['best_epoch']}"
+        lines.append("  ".join(f"{name} {value:.4g}" for name, value in result["metrics"].items()))
+    for finding in result["findings"]:
+        lines += [f"{finding['kind']}: {finding['evidence']}", f"  {finding['suggestion']}"]
+    if not result["findings"]:
+        lines.append(f"curves: {result['note'] or 'no findings'}")
+    return "\n  ".join([*lines, f"chart: {run.chart}"])
+
+
+def git(*arguments: str) -> str | None:
+    try:
+        output = subprocess.run(["git", *arguments], capture_output=True, text=True, check=True)
+    except (OSError, subprocess.CalledProcessError):
+        return None
+    return output.stdout.strip()

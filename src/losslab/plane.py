@@ -1,0 +1,77 @@
+"""A model's loss along two filter-normalised random directions (Li et al. 2018)."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from lightning_utilities.core.apply_func import apply_to_collection
+from pytorch_lightning import LightningDataModule, LightningModule
+from pytorch_lightning.utilities.data import extract_batch_size
+from pytorch_lightning.utilities.model_helpers import is_overridden
+from torch import Tensor
+
+from losslab.build import build_tester
+from losslab.callbacks.reseed import seed_all
+from losslab.errors import require
+from losslab.run import Config
+
+
+class Plane:
+    def __init__(
+        self,
+        config: Config,
+        model: LightningModule,
+        data: LightningDataModule,
+        samples: int,
+        seed: int,
+    ) -> None:
+        require(is_overridden("validation_step", model), "surface needs a validation_step")
+        seed_all(config["seed"])
+        data.prepare_data()
+        data.setup("fit")
+        seed_all(seed)
+        self.batches = {
+            "train/loss": take(data.train_dataloader(), samples),
+            "val/loss": take(data.val_dataloader(), samples),
+        }
+        generator = torch.Generator().manual_seed(seed)
+        self.centre = [weight.detach().clone() for weight in model.parameters()]
+        self.directions = [[direction(w, generator) for w in self.centre] for _ in range(2)]
+        self.model, self.tester = model, build_tester(config, inference_mode=False)
+
+    @torch.no_grad()
+    def losses(self, x: float, y: float) -> dict[str, float]:
+        parts = zip(self.model.parameters(), self.centre, *self.directions, strict=True)
+        for weight, centre, along_x, along_y in parts:
+            weight.copy_(centre).add_(along_x, alpha=x).add_(along_y, alpha=y)
+        # Through Lightning, because `validation_step` is all that any module tells of its loss.
+        return {
+            name: self.tester.validate(self.model, iter(batches), verbose=False)[0]["val/loss"]
+            for name, batches in self.batches.items()
+        }
+
+
+def direction(weight: Tensor, generator: torch.Generator) -> Tensor:
+    """Random, with each filter as long as the weight's own. Biases and norms stay put."""
+    if weight.dim() < 2:
+        return torch.zeros_like(weight)
+    random = torch.randn(weight.shape, generator=generator).flatten(1)
+    scale = weight.flatten(1).norm(dim=1, keepdim=True) / random.norm(dim=1, keepdim=True)
+    return (random * scale).view(weight.shape)
+
+
+def take(loader: Iterable[Any], samples: int) -> list[Any]:
+    """The loader's first batches, cut to this many samples or to its data set's size."""
+    dataset = getattr(loader, "dataset", None)
+    left = (
+        min(samples, len(dataset))
+        if dataset is not None and hasattr(dataset, "__len__")
+        else samples
+    )
+    batches = []
+    for batch in loader:
+        batches.append(apply_to_collection(batch, Tensor, Tensor.__getitem__, slice(left)))
+        left -= extract_batch_size(batch)
+        if left <= 0:
+            break
+    return batches

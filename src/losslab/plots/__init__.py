@@ -1,0 +1,1 @@
+"""Numbers in, matplotlib Figure out. Nothing here imports torch or Lightning."""

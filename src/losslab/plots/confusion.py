@@ -1,0 +1,24 @@
+import numpy as np
+from matplotlib.figure import Figure
+
+from losslab.plots.style import literal, new_figure
+
+
+def confusion_figure(counts: np.ndarray, classes: list[str]) -> Figure:
+    accuracy = counts.trace() / counts.sum()
+    side = min(12, max(5, 2.5 + 0.45 * len(classes)))
+    figure = new_figure(side + 1, side, f"{counts.sum():,} test samples, {accuracy:.2%} right")
+    axes = figure.subplots()
+    shares = counts / counts.sum(axis=1, keepdims=True).clip(1)
+    image = axes.imshow(shares, cmap="Greens", vmin=0, vmax=1)
+    figure.colorbar(image, label="share of the true class", shrink=0.8)
+    axes.set(xlabel="predicted class", ylabel="true class")
+    if len(classes) <= 50:
+        names = [literal(name, 24) for name in classes]
+        axes.set_xticks(range(len(names)), names, rotation=90 * (max(map(len, names)) > 3))
+        axes.set_yticks(range(len(names)), names)
+    if len(classes) <= 20:
+        for row, column in zip(*counts.nonzero(), strict=True):
+            colour = "white" if shares[row, column] > 0.6 else "black"
+            axes.text(column, row, str(counts[row, column]), ha="center", va="center", color=colour)
+    return figure

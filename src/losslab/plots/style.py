@@ -1,0 +1,72 @@
+"""What all figures share. They are made without pyplot, so they need no display."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+
+from losslab.console import printable
+from losslab.files import replacing
+
+TRAIN: dict[str, Any] = {"color": "#d62728", "linestyle": "-", "label": "train"}
+VAL: dict[str, Any] = {"color": "#1f5fbf", "linestyle": "--", "label": "validation"}
+LOG_RANGE = 20  # values that span more than this factor get a log axis
+HUGE = 1e100  # matplotlib's ticks overflow well before floats do
+
+
+def new_figure(width: float, height: float, title: str) -> Figure:
+    figure = Figure(figsize=(width, height), layout="constrained")
+    figure.suptitle(literal(title), fontweight="bold")
+    return figure
+
+
+def literal(text: str, longest: int = 90) -> str:
+    """A user's text, which matplotlib would read as mathematics between two $."""
+    text = text if len(text) <= longest else "..." + text[3 - longest :]
+    return printable(text).replace("$", r"\$")
+
+
+def drawable(values: Any) -> np.ndarray:
+    values = np.asarray(values, dtype=float)
+    return np.where(np.abs(values) < HUGE, values, np.nan)
+
+
+def wants_log(values: np.ndarray) -> bool:
+    """A loss that reaches exactly 0 may still use it: the line then leaves by the bottom edge."""
+    positive = values[values > 0]
+    return (
+        len(positive) > 1 and not (values < 0).any() and positive.max() > LOG_RANGE * positive.min()
+    )
+
+
+def finish_axes(axes: Axes, x_label: str, y_label: str, may_log: bool = True) -> None:
+    values = np.concatenate([[], *(np.ravel(line.get_ydata()) for line in axes.lines)])
+    if may_log and wants_log(values):
+        axes.set_yscale("log")
+        if np.nanmax(values) < 300 * values[values > 0].min():
+            axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+        axes.yaxis.set_minor_formatter(NullFormatter())
+        y_label += " (log scale)"
+    axes.xaxis.set_major_locator(
+        MaxNLocator("auto", integer=True, min_n_ticks=1, steps=[1, 2, 5, 10])
+    )
+    axes.set(xlabel=x_label, ylabel=y_label)
+    axes.grid(alpha=0.3)
+
+
+def legend_above(axes: Axes, columns: int = 4) -> None:
+    if axes.get_legend_handles_labels()[0]:
+        axes.legend(
+            loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, frameon=False, borderaxespad=0
+        )
+
+
+def save_figure(figure: Figure, path: Path) -> None:
+    with replacing(path) as file, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # a name in a script the font lacks
+        figure.savefig(file, format="png", dpi=100)

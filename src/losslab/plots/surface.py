@@ -1,0 +1,92 @@
+"""Loss grids: a curve for one coordinate, and a 3-D surface with a contour view for two."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.colors import LogNorm, Normalize
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from losslab.analysis.grid import Grid
+from losslab.files import write_text
+from losslab.plots.style import TRAIN, drawable, legend_above, new_figure, save_figure, wants_log
+from losslab.tables import csv_text
+
+PATH: dict[str, Any] = {
+    "color": "black",
+    "marker": ".",
+    "linewidth": 1,
+    "label": "optimizer's path",
+}
+LOWEST: dict[str, Any] = {
+    "color": "gold",
+    "marker": "*",
+    "markersize": 15,
+    "linestyle": "",
+    "mec": "k",
+}
+
+
+def save_grid(grid: Grid, file: Path, title: str, path: np.ndarray | None = None) -> None:
+    """The figure, and a CSV file beside it. A row of `path` is coordinates, then the loss."""
+    write_text(file.with_suffix(".csv"), csv_text(grid.table()))
+    draw = curve_figure if len(grid.axes) == 1 else surface_figure
+    save_figure(draw(grid, title, path), file)
+
+
+def lowest_label(grid: Grid, name: str) -> str:
+    *point, loss = grid.lowest(name)
+    where = ", ".join(f"{axis} = {value:g}" for axis, value in zip(grid.axes, point, strict=True))
+    return f"grid minimum {loss:.3g} at {where}"
+
+
+def curve_figure(grid: Grid, title: str, path: np.ndarray | None) -> Figure:
+    figure = new_figure(8, 5, title)
+    axes = figure.subplots()
+    [(coordinate, values)], [(name, loss)] = grid.axes.items(), grid.losses.items()
+    axes.plot(values, loss, **TRAIN)
+    if path is not None:
+        axes.plot(*path.T, **PATH)
+    axes.plot(*grid.lowest(name), label=lowest_label(grid, name), **LOWEST)
+    axes.set(xlabel=coordinate, ylabel=name)
+    axes.grid(alpha=0.3)
+    legend_above(axes)
+    return figure
+
+
+def surface_figure(grid: Grid, title: str, path: np.ndarray | None) -> Figure:
+    count = len(grid.losses)
+    figure = new_figure(11.5, 4.9 * count, title)
+    x, y = np.meshgrid(*grid.axes.values(), indexing="ij")
+    x_label, y_label = grid.axes
+    values = drawable(list(grid.losses.values()))  # one colour scale for all
+    low, high = np.nanmin(values), np.nanmax(values)
+    if wants_log(values):
+        low = max(values[values > 0].min(), high * 1e-4)
+        norm: Normalize = LogNorm(low, high)
+        levels = np.geomspace(low, high, 17)
+    else:
+        norm = Normalize(low, high if high > low else low + 1)
+        levels = MaxNLocator(16).tick_values(norm.vmin or 0, norm.vmax or 0)  # type: ignore[assignment]
+    for row, (name, loss) in enumerate(zip(grid.losses, values, strict=True)):
+        colours = "Blues_r" if name.startswith("val") else "Reds_r"
+        solid: Any = figure.add_subplot(
+            count, 2, 2 * row + 1, projection="3d", computed_zorder=False
+        )
+        solid.plot_surface(x, y, loss, cmap=colours, norm=norm, edgecolor="0.4", linewidth=0.2)
+        solid.set(xlabel=x_label, ylabel=y_label, zlabel=name)
+        solid.locator_params(nbins=5)
+        solid.set_box_aspect(None, zoom=0.9)
+        flat = figure.add_subplot(count, 2, 2 * row + 2)
+        filled = flat.contourf(x, y, loss.clip(low), levels, cmap=colours, norm=norm)
+        flat.contour(x, y, loss, levels, colors="0.3", linewidths=0.3)
+        figure.colorbar(filled, label=name, format="%.3g")
+        flat.set(xlabel=x_label, ylabel=y_label)
+        if path is not None:
+            solid.plot(*path.T, **PATH)
+            flat.plot(*path.T[:2], **PATH | {"mec": "white", "mew": 0.3, "markersize": 8})
+        solid.plot(*grid.lowest(name), **LOWEST)
+        flat.plot(*grid.lowest(name)[:2], label=lowest_label(grid, name), **LOWEST)
+        legend_above(flat, columns=1)
+    return figure

@@ -1,0 +1,156 @@
+"""The run folder: the one place that knows its file names and formats."""
+
+import csv
+import fcntl
+import io
+import json
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+
+from losslab.analysis.history import COUNTERS, Row
+from losslab.errors import Failure, UsageError
+from losslab.files import append_text, write_text
+from losslab.tables import csv_text
+
+FORMAT = 1
+T = TypeVar("T")
+Config = dict[str, Any]
+
+
+class Run:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        self.config_file = self.path / "config.yaml"
+        self.data_file = self.path / "data.json"
+        self.history_file = self.path / "history.csv"
+        self.result_file = self.path / "result.json"
+        self.chart = self.path / "loss.png"
+        self.log = self.path / "train.log"
+        self.best = self.path / "checkpoints" / "best.ckpt"
+        self.last = self.path / "checkpoints" / "last.ckpt"
+        self.lock_file = self.path / ".lock"
+
+    @classmethod
+    def open(cls, path: str | Path) -> "Run":
+        run = cls(path)
+        if not run.config_file.is_file():
+            raise UsageError(f"{path} is not a run: {run.config_file} is missing")
+        run.result()  # refuses a newer format
+        return run
+
+    def event_files(self) -> list[Path]:
+        return sorted(self.path.glob("events.out.tfevents.*"))
+
+    def files(self) -> list[Path]:
+        """Those of a run's own files that exist."""
+        own = [self.config_file, self.data_file, self.history_file, self.result_file, self.chart]
+        own += [self.log, self.best, self.last, *self.event_files()]
+        return [path for path in own if path.exists()]
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        # The OS drops this lock with the process, and forked loader workers do not inherit it.
+        with self.lock_file.open("a") as file:
+            try:
+                fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except (BlockingIOError, PermissionError):
+                raise UsageError(f"{self.path} is still running in another process") from None
+            yield
+
+    def discard(self) -> None:
+        """Remove a run that never trained, and its folder unless other files are there."""
+        for path in [*self.files(), self.lock_file]:
+            path.unlink(missing_ok=True)
+        with suppress(OSError):
+            self.path.rmdir()
+
+    def config(self) -> Config:
+        return read(self.config_file, parse_config)
+
+    def save_config(self, config: Config) -> None:
+        write_text(self.config_file, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
+
+    def data_facts(self) -> Config:
+        return read(self.data_file, parse_json) if self.data_file.exists() else {}
+
+    def save_data_facts(self, facts: Config) -> None:
+        write_text(self.data_file, json.dumps(facts, indent=2) + "\n")
+
+    def result(self) -> Config:
+        """Empty if the run was killed before it wrote one."""
+        result = read(self.result_file, parse_result) if self.result_file.exists() else {}
+        if result and result["format"] > FORMAT:
+            raise Failure(f"{self.result_file} has format {result['format']}, newer than {FORMAT}")
+        return result
+
+    def save_result(self, result: Config) -> None:
+        metrics = {k: v if math.isfinite(v) else None for k, v in result["metrics"].items()}
+        strict = {"format": FORMAT} | result | {"metrics": metrics}
+        write_text(self.result_file, json.dumps(strict, indent=2, allow_nan=False) + "\n")
+
+    def history(self) -> list[Row]:
+        return read(self.history_file, parse_history) if self.history_file.exists() else []
+
+    def save_history(self, rows: list[Row]) -> list[str]:
+        """Returns the columns, for `append_history`."""
+        names = [*COUNTERS, "train/loss", "val/loss", *(name for row in rows for name in row)]
+        columns = list(dict.fromkeys(names))
+        cells = ([row.get(name) for name in columns] for row in rows)
+        write_text(self.history_file, csv_text([columns]) + csv_text(cells))
+        return columns
+
+    def append_history(self, row: Row, columns: list[str]) -> None:
+        append_text(self.history_file, csv_text([[row.get(name) for name in columns]]))
+
+    def checkpoint(self, path: Path) -> Config:
+        import torch  # not at the top: `report` reads runs without it
+
+        if not path.is_file():
+            raise Failure(f"{path} is missing")
+        try:
+            checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+            checkpoint["state_dict"], checkpoint["epoch"]
+        except Exception as error:
+            raise Failure(
+                f"{path} is damaged, or holds more than weights and plain data"
+            ) from error
+        return checkpoint
+
+
+def read(path: Path, parse: Callable[[str], T]) -> T:
+    try:
+        return parse(path.read_text(encoding="utf-8"))
+    except Exception as error:  # whatever the parser makes of a file that is not what it should be
+        reason = str(error).partition("\n")[0]
+        raise Failure(f"{path} is damaged ({type(error).__name__}: {reason})") from error
+
+
+def parse_config(text: str) -> Config:
+    config = yaml.load(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+    for section in ("data", "model", "monitor", "paths", "trainer"):
+        config[section] = dict(config[section])
+    return config
+
+
+def parse_json(text: str) -> Config:
+    return dict(json.loads(text))
+
+
+def parse_result(text: str) -> Config:
+    result = parse_json(text)
+    if result["format"] <= FORMAT:
+        result["status"], dict(result["metrics"]), dict(result["provenance"])
+    return result
+
+
+def parse_history(text: str) -> list[Row]:
+    rows: list[Row] = []
+    for cells in csv.DictReader(io.StringIO(text)):
+        row = {name.removeprefix("'"): float(cell) for name, cell in cells.items() if cell != ""}
+        rows.append(row | {"epoch": int(row["epoch"]), "step": int(row["step"])})
+    return rows

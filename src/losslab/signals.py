@@ -1,0 +1,26 @@
+"""Ctrl-C and SIGTERM end the process at once, with status 130 and 143.
+
+Nothing is saved on a signal: the last epoch's checkpoint is all that `resume` needs.
+"""
+
+import signal
+from types import FrameType
+
+received: list[int] = []
+
+
+def install() -> None:
+    signal.signal(signal.SIGINT, stop)
+    signal.signal(signal.SIGTERM, stop)
+
+
+def stop(number: int, frame: FrameType | None) -> None:
+    received.append(number)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # loader workers die too, which is no error
+    stop_if_signalled()
+
+
+def stop_if_signalled() -> None:
+    """Also for later calls: Python drops an exception that is raised inside a finalizer."""
+    if received:
+        raise SystemExit(128 + received[0])
