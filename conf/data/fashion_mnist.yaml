@@ -1,4 +1,4 @@
-_target_: losslab.data.mnist.FashionMNISTData
+_target_: losslab.data.fashion_mnist.FashionMNISTData
 data_dir: ${paths.data}
 size: 28
 channels: 1

@@ -5,9 +5,5 @@ defaults:
   - override /model: mnist_cnn
   - _self_
 
-data:
-  size: 28
-  batch_size: 32
-
 trainer:
   max_epochs: 10

@@ -8,10 +8,10 @@ defaults:
 
 data:
   size: 28
-  batch_size: 128
+  batch_size: 96
 
 optimizer:
-  lr: 0.01
+  lr: 0.015
 
 trainer:
   max_epochs: 1

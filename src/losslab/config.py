@@ -124,7 +124,7 @@ def override(config: Config, overrides: Config) -> None:
     old_folder = config["paths"]["data"]
     if "data" in overrides:
         with initialize_config_dir(str(CONF), version_base="1.3"):
-            other = compose("train", [f"data={overrides['data']}", f"paths.data='{old_folder}'"])
+            other = compose(f"data/{overrides['data']}", [f"+paths.data='{old_folder}'"])
         shape = {k: v for k, v in config["data"].items() if k in ("size", "channels")}
         config["data"] = plain(other)["data"]
         config["data"] |= {key: value for key, value in shape.items() if key in config["data"]}

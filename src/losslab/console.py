@@ -13,6 +13,7 @@ CHATTER = (
     "GPU available",
     "TPU available",
     "LOCAL_RANK:",
+    "Loading `train_dataloader`",
     "`Trainer.fit` stopped",
     r"`Trainer\(\w+=1(\.0)?\)` was configured",
     "Restor(ing|ed all) states",
@@ -25,6 +26,7 @@ HARMLESS_WARNINGS = (
     ".*smaller than the logging interval",  # the history records every epoch regardless
     ".*`dataloader_iter` (step flavor|argument)",  # used on purpose by models/many_steps.py
     ".*sync_dist=True",  # the history averages over ranks itself
+    ".*You requested to overfit",  # debug=overfit wants the shuffling off
     ".*GPU available but not used",  # trainer=cpu says so
     r".*isinstance\(treespec, LeafSpec\)",  # Lightning's use of a name that torch deprecated
 )

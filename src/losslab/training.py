@@ -1,8 +1,10 @@
 """Build, fit and test: what `train` and `resume` have in common."""
 
 import logging
+import os
 from collections.abc import Callable
 from contextlib import suppress
+from unittest.mock import patch
 
 import torch
 from pytorch_lightning import Callback, LightningDataModule, LightningModule, Trainer
@@ -84,7 +86,10 @@ def fit(
 ) -> None:
     seed_all(config["seed"])  # a split made in `setup` is then the same in fit, resume and test
     try:
-        trainer.fit(model, data, ckpt_path=run.last if resume else None, weights_only=True)
+        # Lightning sets this to 1. Every optimizer step asks whether there is a GPU, and without
+        # one that then means a search of the disk for NVIDIA's library, up to 0.8 ms each time.
+        with patch.dict(os.environ, PYTORCH_NVML_BASED_CUDA_CHECK="0"):
+            trainer.fit(model, data, ckpt_path=run.last if resume else None, weights_only=True)
     except MisconfigurationException as error:
         raise UsageError(str(error)) from error
 

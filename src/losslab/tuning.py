@@ -1,18 +1,29 @@
 """Process-wide speed settings. Only the command line calls this, and all works without it."""
 
+import atexit
 import ctypes
 import gc
+import mmap
 import platform
 
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+HEAP = 4 << 30  # address space, not memory: a page counts only once it is used
 
 
 def tune_process() -> None:
     # Importing torch and Lightning makes a million long-lived objects, which the collector
-    # would walk again and again at its default threshold of 700.
+    # would walk again and again at its default threshold of 700, and once more at exit.
     gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    if platform.libc_ver()[0] != "glibc":
+        return
     # glibc hands large freed blocks back to the OS, so each step would fault them in afresh.
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
-        libc.mallopt(M_MMAP_MAX, 0)
+    libc = ctypes.CDLL(None)
+    libc.mallopt(M_TRIM_THRESHOLD, -1)
+    libc.mallopt(M_MMAP_MAX, 0)
+    # Grow the heap once and ask for huge pages there, so that tensors cost fewer address lookups.
+    libc.malloc.restype = ctypes.c_void_p
+    if block := libc.malloc(ctypes.c_size_t(HEAP)):
+        page = ctypes.c_void_p(block - block % mmap.PAGESIZE)
+        libc.madvise(page, ctypes.c_size_t(HEAP), mmap.MADV_HUGEPAGE)
+        libc.free(ctypes.c_void_p(block))

@@ -38,8 +38,8 @@ def batches(samples: Samples, batch_size: int, shuffle: bool = False, workers: i
     """A real DataLoader, so Lightning shards it and treats it as any other."""
     return DataLoader(
         samples,
-        batch_size,
-        shuffle,
+        batch_size=batch_size,
+        shuffle=shuffle,
         collate_fn=unchanged,
         num_workers=workers,
         # Stated, because under the joblib launcher the default is one that workers crash in.

@@ -1,80 +1,17 @@
-"""MNIST and Fashion-MNIST, through torchvision and held as tensors."""
+"""MNIST, and how a digit as a person would save it becomes one of its kind."""
 
-import shutil
-import tempfile
-from functools import cached_property
-from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
+import numpy as np
+from PIL import Image, ImageFilter
 from torch import Tensor
 from torchvision import datasets
 
-from losslab.data.batches import Samples, device_of
-from losslab.data.digits import as_mnist_digit
-from losslab.data.images import ImageData
-from losslab.data.pictures import open_picture, to_pixels
-from losslab.data.splits import stratified_order
-from losslab.errors import Failure
+from losslab.data.fashion_mnist import SIDE, FashionMNISTData
+from losslab.data.pictures import on_white, open_picture, to_pixels
 
-SIDE = 28
-
-
-class FashionMNISTData(ImageData):
-    source: ClassVar[Any] = datasets.FashionMNIST
-    classes: ClassVar[list[str]] = datasets.FashionMNIST.classes
-
-    def __init__(self, data_dir: str = "data", val_size: int | float = 5000, **options: Any):
-        super().__init__(val_size=val_size, **options)
-        self.data_dir = data_dir
-        self.raw = Path(data_dir, self.source.__name__, "raw")
-        self.archives = [name for name, _ in self.source.resources]
-
-    def prepare_data(self) -> None:
-        if all((self.raw / name).with_suffix("").exists() for name in self.archives):
-            return
-        try:
-            self.raw.mkdir(parents=True, exist_ok=True)
-            # torchvision unpacks in place, where a kill or a parallel job would find half a file.
-            with tempfile.TemporaryDirectory(prefix=".", dir=self.raw) as staging:
-                raw = Path(staging, self.source.__name__, "raw")
-                raw.mkdir(parents=True)
-                for archive in self.raw.glob("*.gz"):
-                    shutil.copy(archive, raw)
-                self.source(staging, download=True)
-                for file in raw.iterdir():
-                    file.replace(self.raw / file.name)
-        except Exception as error:
-            reason = str(error).strip().splitlines()[0].rstrip(":")
-            raise Failure(f"a file is missing or damaged ({reason}). {self.help}") from error
-
-    @property
-    def help(self) -> str:
-        return f"Put {', '.join(self.archives)} from {self.source.mirrors[0]} in {self.raw}"
-
-    def load(self, train: bool) -> tuple[Tensor, Tensor]:
-        try:
-            dataset = self.source(self.data_dir, train=train)
-            if len(dataset.data) != len(dataset.targets) or dataset.targets.max() > 9:
-                raise ValueError("the labels do not match the images")
-        except Exception as error:
-            damaged = f"an unpacked file in {self.raw} is damaged: delete the *-ubyte files"
-            raise Failure(f"{damaged}. {self.help}") from error
-        return dataset.data[:, None], dataset.targets
-
-    @cached_property
-    def training_set(self) -> tuple[Tensor, Tensor]:
-        return self.load(train=True)
-
-    def samples(self, split: str) -> Samples:
-        x, y = self.load(train=False) if split == "test" else self.training_set
-        if split != "test":
-            indices = self.split(stratified_order(y, self.split_seed), len(y))[split]
-            x, y = x[indices], y[indices]
-        device = "cpu" if self.num_workers else device_of(self)
-        return Samples(x.to(device), y.to(device), self.to_input)
-
-    def read(self, path: str) -> Tensor:
-        return to_pixels(open_picture(path, SIDE), SIDE, channels=1)
+BOX = 20  # MNIST fits each digit in a 20 px box, and centres its mass in 28 px
+STROKE = 0.11  # a typical MNIST stroke's width, as a share of that box
 
 
 class MNISTData(FashionMNISTData):
@@ -83,3 +20,55 @@ class MNISTData(FashionMNISTData):
 
     def read(self, path: str) -> Tensor:
         return to_pixels(as_mnist_digit(open_picture(path, at_least=200)), SIDE, channels=1)
+
+
+def as_mnist_digit(image: Image.Image) -> Image.Image:
+    grey = np.asarray(on_white(image).convert("L"), dtype=np.float32)
+    if image.mode == "RGBA" and border(np.asarray(image)[..., 3]) < 128:
+        alpha = np.asarray(image)[..., 3]
+        if np.ptp(grey) < 64 or np.mean(alpha > 128) < 0.3:  # ink of any colour, and no paper
+            grey = alpha.astype(np.float32)
+    paper = border(grey)
+    if paper == 0 and grey.shape == (SIDE, SIDE):
+        return Image.fromarray(grey.astype(np.uint8))  # MNIST's own form
+    ink = paper - grey if paper - grey.min() > grey.max() - paper else grey - paper
+    if ink.max() <= 0:
+        return Image.new("L", (SIDE, SIDE))
+    ink /= ink.max()
+    ink[ink < 0.2] = 0  # the paper's grain and shading
+
+    rows, columns = np.nonzero(ink > 0.3)
+    digit = to_image(ink[rows.min() : rows.max() + 1, columns.min() : columns.max() + 1])
+    if max(digit.size) > 2 * BOX:
+        digit = thicken(fit(digit, min(max(digit.size), 10 * BOX)))
+    small = np.asarray(fit(digit, BOX), dtype=np.float32)
+    rows, columns = np.indices(small.shape)
+    corner = [round(SIDE / 2 - np.average(axis, weights=small + 1e-9)) for axis in (columns, rows)]
+    canvas = Image.new("L", (SIDE, SIDE))
+    canvas.paste(to_image(small / max(small.max(), 1)), (corner[0], corner[1]))
+    return canvas
+
+
+def border(pixels: np.ndarray) -> float:
+    return float(np.median(np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]])))
+
+
+def to_image(ink: np.ndarray) -> Image.Image:
+    return Image.fromarray((255 * ink).round().astype(np.uint8))
+
+
+def fit(image: Image.Image, longest: int) -> Image.Image:
+    width, height = (max(1, round(side * longest / max(image.size))) for side in image.size)
+    return image.resize((width, height), Image.Resampling.LANCZOS)
+
+
+def thicken(digit: Image.Image) -> Image.Image:
+    """A fine pen on a large page would all but vanish at 20 px."""
+    ink = np.pad(np.asarray(digit) > np.asarray(digit).max() / 2, 1)
+    outline = (ink[1:] != ink[:-1]).sum() + (ink[:, 1:] != ink[:, :-1]).sum()
+    width = 2.5 * ink.sum() / max(outline, 1)  # a stroke's area over half its outline
+    grow = int((STROKE * max(digit.size) - width) / 2)
+    if grow < 1:
+        return digit
+    padded = Image.fromarray(np.pad(np.asarray(digit), grow))
+    return padded.filter(ImageFilter.MaxFilter(2 * grow + 1))

@@ -12,7 +12,7 @@ INITS = {"glorot": nn.init.xavier_uniform_, "he": nn.init.kaiming_uniform_}
 class AlexNet(Classifier):
     """The 2012 paper's layer sizes on one device, which torchvision's AlexNet does not have.
 
-    `width` scales every layer. Pooling before the ReLU is the same function on fewer values.
+    `width` scales every layer.
     """
 
     def __init__(
@@ -35,11 +35,11 @@ class AlexNet(Classifier):
             return nn.ReLU(inplace=True)
 
         self.net = nn.Sequential(
-            *(nn.Conv2d(channels, c1, 11, stride=4), nn.MaxPool2d(3, 2), relu()),
-            *(nn.Conv2d(c1, c2, 5, padding=2), nn.MaxPool2d(3, 2), relu()),
+            *(nn.Conv2d(channels, c1, 11, stride=4), relu(), nn.MaxPool2d(3, 2)),
+            *(nn.Conv2d(c1, c2, 5, padding=2), relu(), nn.MaxPool2d(3, 2)),
             *(nn.Conv2d(c2, c3, 3, padding=1), relu()),
             *(nn.Conv2d(c3, c3, 3, padding=1), relu()),
-            *(nn.Conv2d(c3, c2, 3, padding=1), nn.MaxPool2d(3, 2), relu()),
+            *(nn.Conv2d(c3, c2, 3, padding=1), relu(), nn.MaxPool2d(3, 2)),
             nn.Flatten(),
             *(nn.Linear(c2 * rows * columns, dense), relu(), nn.Dropout(dropout)),
             *(nn.Linear(dense, dense), relu(), nn.Dropout(dropout)),

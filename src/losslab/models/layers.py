@@ -1,10 +1,8 @@
-"""Initialisation, and faster forms of standard layers that compute the same function."""
+"""What the image models share."""
 
 from collections.abc import Callable
 from typing import Any
 
-import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from losslab.errors import require
@@ -26,25 +24,8 @@ def image_channels(input_shape: list[int], smallest: int) -> int:
     return input_shape[0]
 
 
-class OneDNNLinear(nn.Linear):
-    """Trains through oneDNN, which can be twice as fast as torch's default on a CPU."""
+class FlattenPixels(nn.Module):
+    """Flattens pixel by pixel, as Keras does. For channels-last tensors that copies nothing."""
 
     def forward(self, x: Tensor) -> Tensor:
-        plain = x.is_cpu and x.dim() == 2 and x.dtype == self.weight.dtype == torch.float32
-        if (
-            plain
-            and self.training
-            and not (torch.is_autocast_enabled("cpu") or torch.compiler.is_compiling())
-        ):
-            return F.linear(x.contiguous().to_mkldnn(), self.weight, self.bias).to_dense()
-        return super().forward(x)
-
-
-def speed_up(model: nn.Module) -> None:
-    """In place. Parameters and their names stay as they are."""
-    for layer in model.modules():
-        large = type(layer) is nn.Linear and layer.weight.numel() >= 100_000
-        if large and torch.backends.mkldnn.is_available():
-            layer.__class__ = OneDNNLinear
-        if isinstance(layer, nn.Conv2d):
-            layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return x.permute(0, 2, 3, 1).flatten(1)

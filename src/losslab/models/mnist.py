@@ -1,9 +1,9 @@
-"""Two small CNNs. They pool before the ReLU: the same function on a quarter of the values."""
+from collections.abc import Sequence
 
 from torch import nn
 
 from losslab.errors import require
-from losslab.models.layers import image_channels, initialise
+from losslab.models.layers import FlattenPixels, image_channels, initialise
 from losslab.models.supervised import Classifier, OptimizerConfig
 
 
@@ -14,9 +14,9 @@ class MnistCNN(Classifier):
         super().__init__(input_shape, optimizer)
         self.net = nn.Sequential(
             nn.Conv2d(image_channels(input_shape, smallest=4), 32, 3),
-            nn.MaxPool2d(2),
             nn.ReLU(inplace=True),
-            nn.Flatten(),
+            nn.MaxPool2d(2),
+            FlattenPixels(),
             nn.Linear(32 * ((input_shape[1] - 2) // 2) * ((input_shape[2] - 2) // 2), 128),
             nn.ReLU(inplace=True),
             nn.Linear(128, num_classes),
@@ -31,19 +31,20 @@ class FastCNN(Classifier):
         self,
         input_shape: list[int],
         num_classes: int,
-        widths: tuple[int, int, int] = (16, 32, 128),
+        widths: Sequence[int] = (24, 48, 256),
         label_smoothing: float = 0.1,
         optimizer: OptimizerConfig = None,
     ) -> None:
         super().__init__(input_shape, optimizer)
         require(0 <= label_smoothing < 1, "model.label_smoothing must be from 0 to below 1")
+        require(len(widths) == 3 and min(widths) > 0, "model.widths must be three sizes")
         self.label_smoothing = label_smoothing
         channels, (first, second, dense) = image_channels(input_shape, smallest=16), widths
         height, width = (((side - 4) // 2 - 4) // 2 for side in input_shape[1:])
         self.net = nn.Sequential(
             *block(channels, first),
             *block(first, second),
-            nn.Flatten(),
+            FlattenPixels(),
             nn.Linear(second * height * width, dense, bias=False),
             nn.BatchNorm1d(dense),
             nn.ReLU(inplace=True),

@@ -11,7 +11,7 @@ from pytorch_lightning import LightningModule
 from torch import Tensor, nn
 
 from losslab.data.batches import Batch
-from losslab.models.layers import speed_up
+from losslab.models.speed import speed_up
 
 # Plain data, such as {"_target_": "torch.optim.SGD", "lr": 0.1}. None is Adam at its defaults.
 OptimizerConfig = dict[str, Any] | None
@@ -19,6 +19,7 @@ OptimizerConfig = dict[str, Any] | None
 
 class Supervised(LightningModule):
     net: nn.Module
+    speed_up_layers = True  # see speed.py
 
     def __init__(self, input_shape: list[int], optimizer: OptimizerConfig = None) -> None:
         super().__init__()
@@ -75,7 +76,9 @@ class Supervised(LightningModule):
 
     def setup(self, stage: str) -> None:
         self.scores.clear()
-        speed_up(self)
+        if self.speed_up_layers:
+            self.speed_up_layers = False  # once is enough
+            speed_up(self, self.example_error)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         options = dict(self.optimizer_config)
@@ -88,14 +91,18 @@ class Supervised(LightningModule):
 
     def misfit(self, facts: dict[str, Any]) -> str | None:
         """Why this model cannot train on data with these facts, if it cannot."""
-        was_training = self.training
+        return self.example_error()
+
+    @torch.no_grad()
+    def example_error(self) -> str | None:
+        modes = {module: module.training for module in self.modules()}
         try:
-            with torch.no_grad():
-                self.eval()(self.example_input_array)
+            self.eval().forward(self.example_input_array)
         except (RuntimeError, ValueError) as error:
-            return f"inputs of shape {facts.get('input_shape')}: {str(error).splitlines()[0]}"
+            return str(error).partition("\n")[0]
         finally:
-            self.train(was_training)
+            for module, mode in modes.items():
+                module.training = mode
         return None
 
 

@@ -1,0 +1,11 @@
+"""The untuned network as a user would add it to the template."""
+
+import networks
+
+from losslab.models import Classifier
+
+
+class Untuned(Classifier):
+    def __init__(self, input_shape, optimizer=None):
+        super().__init__(input_shape, optimizer)
+        self.net = networks.untuned()

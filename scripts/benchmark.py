@@ -1,0 +1,140 @@
+"""Times losslab and its baselines in turn, as whole processes, and prints a Markdown table."""
+
+import argparse
+import os
+import re
+import shlex
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+ROOT = Path(__file__).resolve().parents[1]
+BASELINES = ROOT / "scripts" / "baselines"
+DATA = Path(os.environ.get("LOSSLAB_DATA", "data")).resolve()
+PICTURES = 1280  # AlexNet trains on these for two epochs
+
+
+def jobs(keras_python: str | None) -> dict[str, dict[str, list]]:
+    """Job -> contender -> command. `{seed}` is the repeat's number."""
+
+    def ours(line: str) -> list:
+        return [sys.executable, "-m", "losslab", *shlex.split(line)]
+
+    def baselines(*arguments: object, names: tuple = ("Keras", "stock Lightning", "bare loop")):
+        scripts = {
+            "Keras": [keras_python, BASELINES / "stock_keras.py"],
+            "stock Lightning": [sys.executable, BASELINES / "stock_lightning.py"],
+            "bare loop": [sys.executable, BASELINES / "bare_loop.py"],
+        }
+        return {name: [*scripts[name], *arguments] for name in names if scripts[name][0]}
+
+    untuned = "model._target_=untuned.Untuned data.batch_size=100 trainer.max_epochs=5"
+    alexnet = "data.root=pictures trainer.max_epochs=2"
+    examples = {
+        "mnist": {
+            "mnist": {"losslab": ours("train experiment=mnist")} | baselines("mnist", DATA, 32, 10),
+            "mnist_fast": {"losslab": ours("train experiment=mnist_fast seed={seed}")},
+            "untuned": {"losslab": ours(f"train experiment=mnist {untuned}")}
+            | baselines("untuned", DATA, 100, 5),
+        },
+        "fence": {
+            "fence": {"losslab": ours("train experiment=fence")}
+            | baselines("fence", names=("stock Lightning", "bare loop")),
+            "fence_study": {"losslab": ours("train experiment=fence_study")},
+        },
+        "alexnet": {
+            "alexnet": {"losslab": ours(f"train experiment=alexnet {alexnet}")}
+            | baselines("alexnet", "pictures", 128, 2, names=("Keras",)),
+        },
+    }
+    found = {
+        "start-up": {
+            "--help": ours("train --help"),
+            "--cfg job": ours("train --cfg job"),
+            "an unknown key": ours("train unknown=1"),
+        }
+    }
+    for name, example in examples.items():
+        if (ROOT / "conf" / "experiment" / f"{name}.yaml").exists():
+            found |= example
+    return found
+
+
+def make_pictures(folder: Path) -> None:
+    """JPEG files of ImageNet's typical size, with detail at two scales."""
+    random = np.random.default_rng(0)
+    for split, count in (("train", PICTURES), ("val", 128)):
+        for index in range(count):
+            coarse = Image.fromarray(random.integers(0, 216, (12, 16, 3), dtype=np.uint8))
+            pixels = coarse.resize((500, 375)) + random.integers(0, 20, (375, 500, 3), np.uint8)
+            path = folder / split / f"class{index % 10}" / f"{index}.jpg"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(pixels).save(path, quality=90)
+
+
+def measure(command: list[str], folder: str) -> tuple[float, float, str]:
+    """Seconds, the largest process's peak memory in GB, and the output."""
+    paths = os.pathsep.join(filter(None, [str(BASELINES), os.environ.get("PYTHONPATH")]))
+    environment = os.environ | {"LOSSLAB_DATA": str(DATA), "PYTHONPATH": paths}
+    with tempfile.TemporaryFile("w+") as output:
+        start = time.perf_counter()
+        process = subprocess.Popen(
+            command, cwd=folder, env=environment, stdout=output, stderr=output
+        )
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - start
+        output.seek(0)
+        text = output.read()
+    if os.waitstatus_to_exitcode(status) != (2 if "unknown=1" in command else 0):
+        sys.exit(f"{shlex.join(command)} failed:\n{text[-2000:]}")
+    return seconds, usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e9 / 1024), text
+
+
+def score(outputs: list[str]) -> str:
+    for name, form in (("test/acc", "{:.2%}"), ("test/loss", "loss {:.2f}")):
+        found = [re.findall(rf"{name} ([\d.e-]+)", text) for text in outputs]
+        if all(found):
+            return form.format(statistics.mean(float(each[-1]) for each in found))
+    return ""
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("jobs", nargs="*", help=f"default: {', '.join(jobs(None))}")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--keras-python", help="a Python that has Keras; without it, no Keras")
+    options = parser.parse_args()
+    known = jobs(options.keras_python and os.path.abspath(options.keras_python))  # noqa: PTH100
+    if unknown := set(options.jobs) - known.keys():
+        parser.error(f"unknown job: {', '.join(unknown)}")
+
+    print("| job | contender | median s | range | times as long | peak GB | test score |")
+    print("| --- | --- | --- | --- | --- | --- | --- |")
+    with tempfile.TemporaryDirectory() as folder:
+        for job in options.jobs or known:
+            if job == "alexnet":
+                make_pictures(Path(folder, "pictures"))
+            results = defaultdict(list)
+            for seed in range(5 if job == "mnist_fast" else options.repeats):
+                for name, command in known[job].items():  # in turn, so that drift hits all alike
+                    words = [str(word).replace("{seed}", str(seed)) for word in command]
+                    results[name].append(measure(words, folder))
+            ours = results.get("losslab")
+            for name, measured in results.items():
+                seconds, peaks, outputs = zip(*measured, strict=True)
+                median = statistics.median(seconds)
+                ratio = f"{median / statistics.median(r[0] for r in ours):.2f}" if ours else ""
+                cells = [job, name, f"{median:.1f}", f"{min(seconds):.1f} to {max(seconds):.1f}"]
+                cells += [ratio, f"{max(peaks):.2f}", score(list(outputs))]
+                print(f"| {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,67 @@
+"""Regenerates docs/images/ from real runs. Arguments limit it to images with those prefixes."""
+
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from PIL import Image
+
+ROOT = Path(__file__).resolve().parents[1]
+FUNCTIONS = ("diagonal", "arc", "saddle")
+# Overrides for `train` -> {image: the file in the run's folder}
+RUNS = {
+    "experiment=fence": {"overfitting": "loss.png", "fence": "fence.png"},
+    "experiment=fence data.split=random": {"fence_random": "loss.png"},
+    **{
+        f"experiment=fence_study data.function={function}": {
+            f"fence_study_{function}": "replicas.png",
+            f"fence_study_{function}_best": "fence_best.png",
+            f"fence_study_{function}_worst": "fence_worst.png",
+        }
+        for function in FUNCTIONS
+    },
+    "experiment=mnist": {"mnist": "loss.png", "mnist_surface": "surface.png"},
+    "experiment=mnist_fast": {"mnist_fast": "loss.png", "mnist_confusion": "confusion.png"},
+    "experiment=linear": {"linear": "loss_grid.png"},
+    "experiment=linear_bias": {"linear_bias": "loss_grid.png"},
+    "experiment=linear optimizer.lr=0.25 trainer.max_epochs=20": {"diverged": "loss.png"},
+    "experiment=linear optimizer.lr=0.001": {"still_improving": "loss.png"},
+    "experiment=fence model.hidden=[1] optimizer.lr=0.0002 trainer.max_epochs=100": {
+        "underfitting": "loss.png"
+    },
+    "-m experiment=alexnet_small scheduler=none,step_decay,plateau seed=0,1,2": {
+        "alexnet_schedules": "comparison.png",
+        "oscillating": "0/loss.png",
+    },
+}
+MADE_BY = {"surface.png": "surface", "confusion.png": "evaluate"}
+
+
+def run(*arguments: str) -> None:
+    subprocess.run([sys.executable, "-m", "losslab", *arguments], check=True)
+
+
+def main() -> None:
+    for overrides, images in RUNS.items():
+        experiment = overrides.partition("experiment=")[2].split()[0]
+        wanted = any(image.startswith(tuple(sys.argv[1:] or [""])) for image in images)
+        if not wanted or not (ROOT / "conf/experiment" / f"{experiment}.yaml").exists():
+            continue
+        folder = tempfile.mkdtemp()
+        key = "hydra.sweep.dir" if overrides.startswith("-m") else "hydra.run.dir"
+        run("train", *overrides.split(), f"{key}={folder}")
+        for image, file in images.items():
+            if file in MADE_BY:
+                run(MADE_BY[file], folder)
+            # 256 colours keep the repository small.
+            picture = Image.open(Path(folder, file)).convert("RGB")
+            picture.quantize(method=Image.Quantize.MAXCOVERAGE).save(
+                ROOT / f"docs/images/{image}.png"
+            )
+        shutil.rmtree(folder)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,76 @@
+"""Fashion-MNIST, through torchvision and held as tensors. Its relatives subclass this."""
+
+import shutil
+import tempfile
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar
+
+from torch import Tensor
+from torchvision import datasets
+
+from losslab.data.batches import Samples, device_of
+from losslab.data.images import ImageData
+from losslab.data.pictures import open_picture, to_pixels
+from losslab.data.splits import stratified_order
+from losslab.errors import Failure
+
+SIDE = 28
+
+
+class FashionMNISTData(ImageData):
+    source: ClassVar[Any] = datasets.FashionMNIST
+    classes: ClassVar[list[str]] = datasets.FashionMNIST.classes
+
+    def __init__(self, data_dir: str = "data", val_size: int | float = 5000, **options: Any):
+        super().__init__(val_size=val_size, **options)
+        self.data_dir = data_dir
+        self.raw = Path(data_dir, self.source.__name__, "raw")
+        self.archives = [name for name, _ in self.source.resources]
+
+    def prepare_data(self) -> None:
+        if all((self.raw / name).with_suffix("").exists() for name in self.archives):
+            return
+        try:
+            self.raw.mkdir(parents=True, exist_ok=True)
+            # torchvision unpacks in place, where a kill or a parallel job would find half a file.
+            with tempfile.TemporaryDirectory(prefix=".", dir=self.raw) as staging:
+                raw = Path(staging, self.source.__name__, "raw")
+                raw.mkdir(parents=True)
+                for archive in self.raw.glob("*.gz"):
+                    shutil.copy(archive, raw)
+                self.source(staging, download=True)
+                for file in raw.iterdir():
+                    file.replace(self.raw / file.name)
+        except Exception as error:
+            reason = str(error).strip().splitlines()[0].rstrip(":")
+            raise Failure(f"a file is missing or damaged ({reason}). {self.help}") from error
+
+    @property
+    def help(self) -> str:
+        return f"Put {', '.join(self.archives)} from {self.source.mirrors[0]} in {self.raw}"
+
+    def load(self, train: bool) -> tuple[Tensor, Tensor]:
+        try:
+            dataset = self.source(self.data_dir, train=train)
+            if len(dataset.data) != len(dataset.targets) or dataset.targets.max() > 9:
+                raise ValueError("the labels do not match the images")
+        except Exception as error:
+            damaged = f"an unpacked file in {self.raw} is damaged: delete the *-ubyte files"
+            raise Failure(f"{damaged}. {self.help}") from error
+        return dataset.data[:, None], dataset.targets
+
+    @cached_property
+    def training_set(self) -> tuple[Tensor, Tensor]:
+        return self.load(train=True)
+
+    def samples(self, split: str) -> Samples:
+        x, y = self.load(train=False) if split == "test" else self.training_set
+        if split != "test":
+            indices = self.split(stratified_order(y, self.split_seed), len(y))[split]
+            x, y = x[indices], y[indices]
+        device = "cpu" if self.num_workers else device_of(self)
+        return Samples(x.to(device), y.to(device), self.to_input)
+
+    def read(self, path: str) -> Tensor:
+        return to_pixels(open_picture(path, SIDE), SIDE, channels=1)

@@ -1,0 +1,5 @@
+_target_: toy.ToyPictures
+size: 8
+channels: 1
+batch_size: 8
+num_workers: 0

@@ -1,0 +1,3 @@
+_target_: toy.ToyClassifier
+width: 4
+dropout: 0.2

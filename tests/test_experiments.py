@@ -1,0 +1,67 @@
+"""Every file in conf/experiment/ is tested here, a new one included."""
+
+import itertools
+
+import pytest
+from helpers import column, make_pictures
+from hydra import compose, initialize_config_dir
+
+from losslab import build
+from losslab.config import CONF, check, plain
+from losslab.run import Run
+
+
+def options(group):
+    return sorted(path.stem for path in (CONF / group).glob("*.yaml"))
+
+
+def composed(*overrides, root="train"):
+    with initialize_config_dir(str(CONF), version_base="1.3"):
+        return plain(compose(root, ["++name=test", "++paths.data=data", *overrides]))
+
+
+def small(tmp_path, *overrides):
+    """Adds generated pictures where a folder is required, and narrows a wide model."""
+    config, extra = composed(*overrides), []
+    if config["data"].get("root") == "???":
+        extra.append(f"data.root={make_pictures(tmp_path / 'pictures')}")
+    if isinstance(config["data"].get("train_size"), int):
+        extra.append("data.train_size=100")
+    if isinstance(config["model"].get("width"), float):
+        extra.append("model.width=0.03")
+    return [*overrides, *extra]
+
+
+@pytest.mark.parametrize("experiment", options("experiment"))
+def test_the_experiment_trains_and_its_run_can_be_evaluated(cli, tmp_path, experiment):
+    limits = "trainer.max_epochs=2 trainer.limit_train_batches=2 trainer.limit_val_batches=2"
+    overrides = " ".join(small(tmp_path, f"experiment={experiment}"))
+    cli(f"train {overrides} {limits} trainer.limit_test_batches=2 hydra.run.dir=run")
+    run = Run("run")
+    assert run.result()["status"] == "finished" and run.chart.exists()
+    assert all(column(run, "train/loss")) and all(column(run, "val/loss"))
+    if "test/loss" in run.result()["metrics"]:
+        assert "test/loss" in cli("evaluate run").out
+    assert f"\n  {experiment} " in cli("train --help").out
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("experiment", options("experiment"))
+def test_the_experiment_composes_with_every_option(tmp_path, experiment):
+    own = small(tmp_path, f"experiment={experiment}")
+    schedulers = [name for name in options("scheduler") if name != "torch"]
+    for scheduler, optimizer in itertools.product(schedulers, options("optimizer")):
+        config = composed(*own, f"scheduler={scheduler}", f"optimizer={optimizer}")
+        check(config)
+        model = build.build_model(config, build.facts_of(build.build_data(config)))
+        build.build_trainer(config, Run("run"))
+        assert config["optimizer"]["_target_"].endswith(type(model.configure_optimizers()).__name__)
+    if "size" in config["data"]:  # an image experiment fits every image data set
+        for data in options("data"):
+            if "size" in composed(root=f"data/{data}")["data"]:
+                config = composed(
+                    *small(tmp_path / data, f"experiment={experiment}", f"data={data}")
+                )
+                facts = build.facts_of(build.build_data(config))
+                model = build.build_model(config, facts)
+                assert model(model.example_input_array).shape[1] == len(facts["classes"])

@@ -1,0 +1,88 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from losslab.analysis.findings import diagnose, too_short
+
+
+def kinds(train, val, accuracy=None):
+    extra = {} if accuracy is None else {"train/acc": accuracy}
+    pairs = enumerate(zip(train, val, strict=True))
+    rows = [{"epoch": epoch, "train/loss": t, "val/loss": v} | extra for epoch, (t, v) in pairs]
+    return [finding.kind for finding in diagnose(rows)]
+
+
+def shapes(epochs):
+    """Name -> (train, validation, the findings that it should get)."""
+    t, zigzag = np.linspace(0, 1, epochs), (-1) ** np.arange(epochs)
+    fall = 0.3 + 2 * np.exp(-9 * t)
+    drops = np.select([t < 0.4, t < 0.7], [fall + 0.5, fall + 0.1], fall)
+    return {
+        "healthy": (fall, fall + 0.05, []),
+        "an open gap": (fall - 0.25, fall + 0.5, []),
+        "dropout": (fall + 0.2, fall, []),
+        "cuts in the rate": (drops, drops + 0.05, []),
+        "one spike": (fall, fall + (np.arange(epochs) == epochs - 2), []),
+        "overfitting": (fall - 0.2 * t, fall + t**2, ["overfitting"]),
+        "oscillating": (fall, fall + 0.3 + 0.2 * zigzag, ["oscillating"]),
+        "slow": (2 - t, 2.1 - t, ["still_improving"]),
+        "blowing up": (fall * np.exp(12 * t**3), fall * np.exp(12 * t**3), ["diverged"]),
+        "collapse": (np.where(t < 0.6, fall, 2.3), np.where(t < 0.6, fall, 2.3), ["diverged"]),
+    }
+
+
+@pytest.mark.parametrize("name", shapes(10))
+@given(
+    epochs=st.sampled_from([10, 17, 50, 300, 3000]),
+    scale=st.sampled_from([1e-6, 1, 1e6]),
+    shift=st.sampled_from([0, -3]),
+    seed=st.integers(0, 99),
+)
+def test_a_shape_is_read_alike_at_any_length_scale_and_sign(name, epochs, scale, shift, seed):
+    train, val, expected = shapes(epochs)[name]
+    noise = np.random.default_rng(seed).normal(0, 0.004, (2, epochs))
+    assert kinds(*(np.array([train, val]) + noise + shift) * scale) == expected
+
+
+def test_underfitting_is_told_from_converging_at_once():
+    slow = 2.1 + 0.2 * np.exp(-np.arange(30) / 3)
+    flat = np.full(30, 0.05)
+    assert kinds(slow, slow) == kinds(flat, flat, accuracy=0.1) == ["underfitting"]
+    assert kinds(slow, slow, accuracy=0.99) == kinds(flat, flat, accuracy=99) == []
+    assert kinds(flat, flat) == []  # it cannot be decided
+
+
+def test_overfitting_names_the_turn():
+    rows = [
+        {"epoch": e, "train/loss": 1 / (e + 1), "val/loss": 1 + abs(e - 6) / 9} for e in range(20)
+    ]
+    [finding] = diagnose(rows)
+    assert "epoch 6" in finding.evidence and "callbacks=early_stopping" in finding.suggestion
+
+
+def test_a_short_history_says_so_but_can_diverge():
+    assert "too short" in too_short([{"epoch": 0, "train/loss": 1.0}])
+    assert kinds([3, 2, 1], [1, 2, 3]) == []
+    assert kinds([1, np.nan], [1, 1]) == ["diverged"]
+
+
+@given(st.lists(st.tuples(st.floats(width=32), st.floats(width=32)), max_size=30))
+def test_any_numbers_get_an_answer(pairs):
+    found = kinds([t for t, _ in pairs], [v for _, v in pairs])
+    assert found == ["diverged"] or np.isfinite(pairs).all()
+
+
+@pytest.mark.parametrize(
+    ("every", "noise", "least"), [(1, 0, 0.97), (20, 0, 0.95), (1, 0.01, 0.95)]
+)
+def test_overfitting_agrees_with_published_labels(real_data, every, noise, least):
+    data = np.load(real_data("overfitguard_simulated.npz"))
+    random, truth = np.random.default_rng(0), data["overfit"].astype(bool)
+    curves = [data[name][:, ::every] for name in ("train_loss", "val_loss")]
+    curves = [curve * random.normal(1, noise, curve.shape) for curve in curves]
+    found = np.array(["overfitting" in kinds(t, v) for t, v in zip(*curves, strict=True)])
+    scores = [
+        2 * (a & b).sum() / (a.sum() + b.sum()) for a, b in ((found, truth), (~found, ~truth))
+    ]
+    assert np.mean(scores) >= least

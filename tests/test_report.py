@@ -1,0 +1,128 @@
+import csv
+import json
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import TOY, snapshot
+
+from losslab.errors import Failure
+from losslab.history_files import read_history
+from losslab.run import Run
+
+EXPECTED = [
+    {"epoch": 0, "train/loss": 1.5, "val/loss": 1.25},
+    {"epoch": 1, "train/loss": 0.5, "val/loss": 0.75},
+]
+FILES = {
+    "keras": "epoch,loss,val_loss\n0,1.5,1.25\n1,0.5,0.75\n",
+    "no epoch": "loss,val_loss\n1.5,1.25\n0.5,0.75\n",
+    "lightning": "epoch,step,train_loss,val_loss,test_loss\n0,4,2,,\n0,9,1,,\n0,9,,1.25,\n"
+    "1,19,0.5,,\n1,19,,0.75,\n2,20,,,0.1\n",
+    "lightning by step and epoch": "epoch,step,train/loss_step,train/loss_epoch,val/loss\n"
+    "0,4,9,,\n0,9,,,1.25\n0,9,,1.5,\n1,19,,,0.75\n1,19,,0.5,\n",
+    "european": "\ufeffMy run, loss;;\r\n;;\r\nEpoch;Loss;Val Loss\r\n0;1,500;1,25\r\n\r\n1;0,5;0,75\r\n",
+    "tabs, sorted, with a total": "epoch\tLOSS\tval_loss\n1\t0.5\t0.75\n0\t1.5\t1.25\nTotal\t2\t2\n",
+}
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_a_history_reads_the_same_however_it_was_saved(name):
+    Path("h.csv").write_text(FILES[name])
+    assert read_history(Path("h.csv")) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        ("epoch;loss\n0;1,234\n", "decimals or thousands"),
+        ("epoch,loss\n0,1\n0,2\n", "epoch 0 again"),
+        ("epoch,loss\n0,high\n", "line 2"),
+        ("epoch,loss\n0,1,5\n", "more cells"),
+        ("epoch,a,b\n0,1,2\n", "--train-column"),
+        ("epoch,loss,dev_loss\n0,1,2\n", "--val-column"),
+        ("epoch,loss\n", "no rows"),
+    ],
+)
+def test_an_unclear_history_is_refused_with_the_cause(text, named):
+    Path("h.csv").write_text(text)
+    with pytest.raises(Failure, match=named):
+        read_history(Path("h.csv"))
+
+
+def test_json_writes_no_file_and_options_name_the_columns(cli, classifier):
+    Path("h.csv").write_text("a,b\n" + "".join(f"{1 / (e + 1)},{abs(e - 3)}\n" for e in range(12)))
+    before = snapshot(".")
+    output = cli("report ./h.csv classifier/ --json --train-column a --val-column b").out
+    file, run = json.loads(output)
+    assert (file["source"], file["best_epoch"]) == ("./h.csv", 3)
+    assert [finding["kind"] for finding in file["findings"]] == ["overfitting"]
+    assert (run["source"], run["best_epoch"]) == ("classifier/", classifier.result()["best_epoch"])
+    assert snapshot(".") == before
+
+
+def summary(folder):
+    return list(csv.DictReader(Path(folder, "summary.csv").read_text().splitlines()))
+
+
+def test_a_sweep_ends_in_a_ranking_with_seeds_grouped(cli):
+    cli(f"train -m {TOY} optimizer.lr=0.0001,0.02 seed=0,1 hydra.sweep.dir=sweep")
+    best, worst = summary("sweep")
+    losses = [Run(f"sweep/{job}").result()["metrics"]["val/loss"] for job in (2, 3)]
+    assert list(best)[:3] == ["rank", "optimizer.lr", "n"]
+    assert (best["optimizer.lr"], best["n"], worst["optimizer.lr"]) == ("0.02", "2", "0.0001")
+    assert float(best["val/loss"]) == pytest.approx(statistics.mean(losses))
+    assert float(best["val/loss_std"]) == pytest.approx(statistics.stdev(losses))
+    assert Path("sweep/comparison.png").exists()
+    assert "already holds" in cli(f"train -m {TOY} seed=5 hydra.sweep.dir=sweep", status=2).err
+
+
+def test_failed_jobs_are_listed_and_the_others_finish(cli):
+    output = cli(f"train -m {TOY} data.batch_size=0,8 hydra.sweep.dir=sweep", status=1)
+    assert [row["status"] for row in summary("sweep")] == ["finished", "failed"]
+    assert "sweep/0" in output.err.splitlines()[-1]
+
+
+def test_optuna_searches_the_best_epochs_value(cli):
+    pytest.importorskip("hydra_plugins.hydra_optuna_sweeper")
+    search = "search=optuna hydra.sweeper.n_trials=3 monitor.metric=val/acc"
+    cli(f"train {TOY} {search} hydra.sweep.dir=sweep")
+    best = max(Run(f"sweep/{job}").result()["metrics"]["val/acc"] for job in range(3))
+    assert f"best_value: {best}" in Path("sweep/optimization_results.yaml").read_text()
+
+
+def test_any_lightning_logger_is_a_few_lines_of_config(train):
+    run = train("logger=none +logger.csv._target_=pytorch_lightning.loggers.CSVLogger")
+    [file] = run.path.rglob("metrics.csv")
+    assert [row["val/loss"] for row in read_history(file)] == [
+        row["val/loss"] for row in run.history()
+    ]
+
+
+def test_a_missing_extra_gives_the_install_command(train, monkeypatch):
+    monkeypatch.setattr("pytorch_lightning.loggers.wandb._WANDB_AVAILABLE", Missing())
+    assert "pip install -e '.[wandb]'" in train("logger=wandb", status=2).output.err
+
+
+class Missing:
+    def __bool__(self):
+        return False
+
+    def __str__(self):
+        return "Requirement 'wandb' not met"
+
+
+def test_an_unreadable_run_is_named_and_the_rest_reported(cli, classifier, regressor):
+    regressor.history_file.write_text("epoch,step\nx,y\n")
+    assert "regressor/history.csv" in cli("report . --out out", status=1).err
+    assert [row["source"] for row in summary("out")] == ["./classifier"]
+
+
+def test_report_imports_no_torch_and_nothing_from_the_config(classifier):
+    script = (
+        "import sys; from losslab.cli import execute; assert execute(['report', 'classifier']) == 0;"
+        "assert not {'torch', 'pytorch_lightning', 'toy'} & sys.modules.keys()"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -1,0 +1,123 @@
+import csv
+import io
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import make_pictures, snapshot, weights
+from PIL import Image
+from toy import ToyClassifier, noisy_pictures
+
+from losslab.plane import direction
+
+
+def rows_of(text):
+    return list(csv.DictReader(io.StringIO(text)))
+
+
+def test_evaluate_reproduces_the_test_metrics_and_only_adds_files(cli, classifier):
+    before, recorded = snapshot(classifier.path), classifier.result()["metrics"]
+    metrics = json.loads(cli("evaluate classifier").out)
+    assert metrics == {name: recorded[name] for name in ("test/loss", "test/acc")}
+    assert snapshot(classifier.path).items() > before.items()
+    counts = np.loadtxt("classifier/confusion.csv", delimiter=",", skiprows=1, usecols=(1, 2, 3))
+    assert counts.sum(axis=1).tolist() == [6, 6, 5]
+    assert counts.trace() / 17 == pytest.approx(metrics["test/acc"])
+
+
+def test_evaluate_on_other_pictures_takes_them_all(cli, classifier, tmp_path):
+    make_pictures(tmp_path / "other", classes=("ant", "bee", "cat"), count=5)
+    assert "15 samples" in cli("evaluate classifier data=image_folder data.root=other").err
+    Path("other/cat").rename("other/cow")
+    assert "cow" in cli("evaluate classifier data=image_folder data.root=other", status=2).err
+    assert "optimizer.lr" in cli("evaluate classifier optimizer.lr=1", status=2).err
+
+
+def test_predict_labels_pictures_as_the_model_does(cli, classifier):
+    pixels, _ = noisy_pictures(4, seed=5)
+    Path("pictures").mkdir()
+    for index, picture in enumerate(pixels):
+        Image.fromarray(picture[0].numpy()).save(f"pictures/{index}, a.PNG")
+    model = ToyClassifier.load_from_checkpoint(classifier.best, map_location="cpu").eval()
+    probabilities, labels = model(pixels / 255).softmax(1).max(1)
+    rows = rows_of(cli("predict classifier pictures").out)
+    assert [row["file"] for row in rows] == [f"pictures/{index}, a.PNG" for index in range(4)]
+    assert [row["label"] for row in rows] == [("ant", "bee", "cat")[label] for label in labels]
+    assert [float(row["probability"]) for row in rows] == pytest.approx(
+        probabilities.tolist(), abs=1e-5
+    )
+
+
+def test_predict_and_export_need_no_training_data(cli, train, tmp_path):
+    make_pictures(tmp_path / "pictures", classes=("=1+1", "${x}"))
+    train("data=image_folder data.root=pictures data.num_workers=0 trainer.max_epochs=10")
+    shutil.copy("pictures/=1+1/0.png", "one.png")
+    shutil.rmtree("pictures")
+    assert rows_of(cli("predict run one.png").out)[0]["label"] == "'=1+1"  # text, in a spreadsheet
+    assert Path(cli("export run").out.strip()).name == "model.pt2"
+
+
+def test_predict_matches_columns_by_name(cli, regressor):
+    Path("in.csv").write_text("My points\n\nB;id;A\n0,5;x;2\n")
+    [row] = rows_of(cli("predict regressor in.csv").out)
+    state = weights(regressor, "best")
+    expected = state["net.weight"][0] @ torch.tensor([2, 0.5]) + state["net.bias"]
+    assert list(row) == ["a", "b", "prediction"]
+    assert float(row["prediction"]) == pytest.approx(expected.item(), abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("text", "named"), [("a,c\n1,2", "a, b"), ("a,b\n1,", "line 2"), ("a,b\n1,x", "'x'")]
+)
+def test_predict_names_what_is_wrong_with_a_table(cli, regressor, text, named):
+    Path("in.csv").write_text(text)
+    output = cli("predict regressor in.csv", status=1)
+    assert named in output.err and not output.out
+
+
+@pytest.mark.parametrize("file", ["config_file", "result_file", "data_file", "best"])
+def test_a_damaged_file_is_named(cli, classifier, file):
+    getattr(classifier, file).write_text("{broken")
+    [line] = cli("evaluate classifier", status=1).err.splitlines()
+    assert getattr(classifier, file).name in line
+
+
+def test_a_missing_run_a_misfit_and_a_newer_format_are_named(cli, classifier, regressor):
+    assert "config.yaml" in cli("export nowhere", status=2).err
+    shutil.copy(regressor.best, classifier.best)
+    assert "best.ckpt does not fit" in cli("export classifier", status=1).err
+    regressor.result_file.write_text('{"format": 2}')
+    assert "format 2" in cli("export regressor", status=1).err
+
+
+def test_a_checkpoint_cannot_run_code(cli, classifier):
+    class Payload:
+        def __reduce__(self):
+            return Path.touch, (Path("ran"),)
+
+    torch.save({"state_dict": Payload(), "epoch": 0}, classifier.best)
+    cli("evaluate classifier", status=1)
+    assert not Path("ran").exists()
+
+
+@pytest.mark.parametrize("experiment", ["toy", "plain"])
+def test_the_surfaces_centre_is_the_checkpoints_loss(cli, train, experiment):
+    run = train(f"experiment={experiment}")
+    cli("surface run --resolution 3")
+    first = Path("run/surface.csv").read_text()
+    rows = rows_of(first)
+    assert (rows[4]["x"], rows[4]["y"]) == ("0.0", "0.0")
+    assert float(rows[4]["val/loss"]) == pytest.approx(run.result()["metrics"]["val/loss"])
+    assert len({row["train/loss"] for row in rows}) == 9
+    cli("surface run --resolution 3")
+    assert Path("run/surface.csv").read_text() == first
+
+
+def test_directions_have_each_filters_norm():
+    weight = torch.randn(5, 3, 2, 2).to(memory_format=torch.channels_last)
+    found = direction(weight, torch.Generator())
+    torch.testing.assert_close(found.flatten(1).norm(dim=1), weight.flatten(1).norm(dim=1))
+    assert not direction(torch.ones(5), torch.Generator()).any()
