@@ -27,10 +27,10 @@ def wait_for_epochs(process, run, count):
         time.sleep(0.002)
 
 
-def processes_in(folder):
-    listing = subprocess.run(["ps", "-eo", "pid="], capture_output=True, text=True, check=True)
-    pids = set(listing.stdout.split()) - {str(os.getpid())}
-    return [pid for pid in pids if os.path.realpath(f"/proc/{pid}/cwd") == str(folder)]
+def living(*selection):
+    """The ids of the processes that `pgrep` selects, less those that have ended."""
+    found = subprocess.run(["pgrep", "-r", "D,R,S", *map(str, selection)], capture_output=True)
+    return set(map(int, found.stdout.split()))
 
 
 def test_a_run_prints_its_results_and_no_library_chatter():
@@ -68,15 +68,16 @@ def test_twenty_kills_damage_nothing_and_change_nothing(train):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 @pytest.mark.parametrize("overrides", ["data.num_workers=2", "trainer=ddp_cpu"])
-def test_a_signal_interrupts_the_run_and_leaves_no_process(cli, tmp_path, number, overrides):
+def test_a_signal_interrupts_the_run_and_leaves_no_process(cli, number, overrides):
     run = Run("run")
     process = start(f"train {TOY} {overrides} trainer.max_epochs=99999 hydra.run.dir=run")
     wait_for_epochs(process, run, 2)
     assert "still running" in cli("resume run", status=2).err
+    children = living("-P", process.pid)
     os.killpg(process.pid, number)
     finish(process, 128 + number)
     assert run.result()["status"] == "interrupted"
-    assert processes_in(tmp_path) == []
+    assert not living("-s", process.pid) and not children & living("python")
 
 
 def test_two_ranks_resume_to_the_same_bits(cli, train):
@@ -133,8 +134,8 @@ def test_a_job_that_submitit_requeues_continues_from_its_checkpoint(train):
         f"train -m {TOY} {overrides} hydra/launcher=submitit_local hydra.sweep.dir=sweep"
     )
     wait_for_epochs(process, run, 3)
-    controller = int(run.result()["provenance"]["job"])
-    os.kill(controller, signal.SIGUSR2)  # what SLURM sends before it takes the node away
+    [task] = living("-P", run.result()["provenance"]["job"])
+    os.kill(task, signal.SIGUSR2)  # what SLURM sends before it takes the node away
     finish(process)
     assert len(run.result()["provenance"]["resumed"]) == 1
     assert run.log.read_text().count("epoch 0 ") == 1

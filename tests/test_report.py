@@ -79,6 +79,13 @@ def test_a_sweep_ends_in_a_ranking_with_seeds_grouped(cli):
     assert "already holds" in cli(f"train -m {TOY} seed=5 hydra.sweep.dir=sweep", status=2).err
 
 
+def test_a_groups_option_stands_for_the_settings_that_it_brings(cli):
+    cli(f"train -m {TOY} debug=one_batch scheduler=none,plateau hydra.sweep.dir=sweep")
+    rows = summary("sweep")
+    assert list(rows[0])[:3] == ["rank", "scheduler", "n"]
+    assert {row["scheduler"] for row in rows} == {"none", "plateau"}
+
+
 def test_failed_jobs_are_listed_and_the_others_finish(cli):
     output = cli(f"train -m {TOY} data.batch_size=0,8 hydra.sweep.dir=sweep", status=1)
     assert [row["status"] for row in summary("sweep")] == ["finished", "failed"]

@@ -25,7 +25,7 @@ PACKAGES = ("losslab", "torch", "pytorch-lightning", "hydra-core")
 
 
 class Outcome:
-    def __init__(self, run: Run, config: Config, command: str, job: str | None = None) -> None:
+    def __init__(self, run: Run, config: Config, command: str, **provenance: object) -> None:
         self.run, self.config = run, config
         self.trainer: Trainer | None = None
         self.test_metrics: dict[str, float] = {}
@@ -38,7 +38,7 @@ class Outcome:
             "git_dirty": None if changes is None else bool(changes),
             "versions": {"python": platform.python_version()} | {p: version(p) for p in PACKAGES},
             "device": None,
-            "job": job,
+            **provenance,
         }
         if earlier:
             self.provenance = earlier | {"resumed": [*earlier.get("resumed", []), self.provenance]}

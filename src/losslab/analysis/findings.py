@@ -104,7 +104,7 @@ def overfitting(train: Curve, val: Curve, span: float) -> Finding | None:
     turn = int(smooth.argmin())
     low, end = smooth[turn], val.end()
     rise = end - low
-    size = min(low, span) if low > 0 else span / 2
+    size = min(low, span) if low > 0 else 0.7 * span
     large = rise > 0.04 * size and (rise > 0.01 * span or rise > max(0.25 * size, 1e-4 * span))
     # The lowest of many noisy medians lies some way under the trend by chance alone.
     clear = rise > val.noise(turn) * max(1.0, 5 / np.sqrt(val.width))
@@ -132,9 +132,8 @@ def still_improving(val: Curve, span: float) -> Finding | None:
         return None
     if after > val.smooth()[:-length].min():  # only coming back from a bump
         return None
-    if np.median(val.values[-length : -length // 2]) - val.values[-length // 2 :].mean() < 0.1 * (
-        before - after
-    ):  # one drop, as after a cut in the learning rate, and level since
+    older, newer = np.array_split(val.values[-length:], 2)
+    if older.mean() - newer.mean() < 0.1 * (before - after):  # one drop, and level since
         return None
     evidence = (
         f"val/loss fell from {before:.3g} to {after:.3g} "
@@ -151,7 +150,8 @@ def oscillating(curve: Curve, span: float) -> Finding | None:
     turns = np.mean(changes[1:] * changes[:-1] < 0)
     jump, level = np.median(np.abs(changes)), np.median(late)
     lasting = np.abs(changes[len(changes) // 2 :]).mean() > jump / 2
-    if turns < 0.5 or not lasting or jump <= max(0.05 * level, 0.03 * span, 0):
+    share = 0.03 * max(1, 15 / len(late))  # a few epochs zigzag by chance, so ask more of them
+    if turns < 0.5 or not lasting or jump <= max(0.075 * level, share * span, 0):
         return None
     evidence = (
         f"from epoch {curve.epochs[start]}, {curve.name} jumps by {jump:.2g} an epoch around "

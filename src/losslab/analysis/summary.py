@@ -81,14 +81,23 @@ def ranking_monitor(records: list[Record]) -> Monitor:
 
 
 def rank(records: list[Record]) -> list[Group]:
-    keys = dict.fromkeys(key for record in records for key in record.settings if key not in REPEATS)
-    runs = [record for record in records if record.settings]
-    differing = [key for key in keys if len({repr(run.settings.get(key)) for run in runs}) > 1]
+    runs = [record.settings for record in records if record.settings]
+    keys = dict.fromkeys(key for run in runs for key in run if key not in REPEATS)
+    differing = [key for key in keys if len({repr(run.get(key)) for run in runs}) > 1]
+
+    def implied(key: str) -> bool:
+        """As `scheduler.drop` is where only `scheduler=step_decay` has it, always the same."""
+        group, _, name = key.partition(".")
+        constant = len({repr(run[key]) for run in runs if key in run}) == 1
+        return group in differing and bool(name) and (constant or name.endswith("_target_"))
+
+    shown = [key for key in differing if not implied(key)]
     groups: dict[str, Group] = {}
     for record in records:
-        settings = {key: record.settings.get(key) for key in differing}
-        identity = repr(settings) if record.settings else record.source
-        groups.setdefault(identity, Group(settings, [])).records.append(record)
+        settings = record.settings
+        identity = repr([settings.get(key) for key in differing]) if settings else record.source
+        group = groups.setdefault(identity, Group({key: settings.get(key) for key in shown}, []))
+        group.records.append(record)
     monitor = ranking_monitor(records)
     return sorted(groups.values(), key=lambda group: cost(group, monitor))
 

@@ -12,11 +12,11 @@ class KeepSignals(Callback):
     def __init__(self) -> None:
         self.handler = signal.getsignal(signal.SIGTERM)
 
-    def restore(self, *hook_arguments: Any) -> None:
+    def restore(self, *args: Any, **kwargs: Any) -> None:
         if signal.getsignal(signal.SIGTERM) is not self.handler:
             signal.signal(signal.SIGTERM, self.handler)
 
     on_validation_start = on_train_start = on_test_start = restore
 
-    def on_train_batch_end(self, *hook_arguments: Any) -> None:
+    def on_train_batch_end(self, *args: Any, **kwargs: Any) -> None:
         stop_if_signalled()

@@ -76,7 +76,7 @@ class Progress(HistoryReader):
     def on_epoch_recorded(self, trainer: Trainer) -> None:
         log.debug("%s", describe(trainer.current_epoch, metrics_of(self.history.rows[-1])))
 
-    def close(self, *hook_arguments: Any) -> None:
+    def close(self, *args: Any, **kwargs: Any) -> None:
         if self.bar:
             self.bar.close()
 

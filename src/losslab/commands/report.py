@@ -84,10 +84,9 @@ def read_record(source: str, *columns: str | None) -> Record:
         return Record(source, read_history(Path(source), *columns))
     run = Run.open(source)
     config, result, rows = run.config(), run.result(), run.history()
-    settings = {
-        key.removesuffix("._target_"): str(value).split(".")[-1] if "_target_" in key else value
-        for key, value in flatten(config).items()
-        if not key.startswith(NOT_SETTINGS)
+    choices = dict(result.get("provenance", {}).get("choices", {}))
+    settings = choices | {
+        k: v for k, v in flatten(config).items() if not k.startswith(NOT_SETTINGS)
     }
     metrics = result.get("metrics", {}).items()
     tested = {k: v for k, v in metrics if k.startswith("test") and isinstance(v, int | float)}

@@ -21,6 +21,7 @@ from losslab.run import Run
 from losslab.sweeps import direction, objective, reported_sweep
 
 log = logging.getLogger(__name__)
+COMPARED_GROUPS = ("data", "model", "optimizer", "scheduler", "callbacks")  # named in a report
 errors: list[Exception] = []  # raised after Hydra returns, or it would print a line of its own
 
 
@@ -61,6 +62,7 @@ def job(cfg: DictConfig) -> float | None:
 def train(cfg: DictConfig, run: Run, in_sweep: bool) -> None:
     config, overrides = plain(cfg), list(HydraConfig.get().overrides.task)
     command = shlex.join(["losslab", "train", *(overrides if in_sweep else sys.argv[1:])])
+    choices = {group: HydraConfig.get().runtime.choices.get(group) for group in COMPARED_GROUPS}
     # SLURM starts a requeued job afresh, with the same folder and job number.
     job_id = os.environ.get("SLURM_JOB_ID") or os.environ.get("SUBMITIT_LOCAL_JOB_ID")
     restarted = "SLURM_RESTART_COUNT" in os.environ or "SUBMITIT_EXECUTOR" in os.environ
@@ -77,7 +79,7 @@ def train(cfg: DictConfig, run: Run, in_sweep: bool) -> None:
     with run.locked():
         require(requeued or not run.files(), taken)  # again, now that nobody else can write
         run.save_config(config)
-        outcome = Outcome(run, config, command, job_id)
+        outcome = Outcome(run, config, command, job=job_id, choices=choices)
         try:
             with outcome.recorded():
                 outcome.save("running")

@@ -42,10 +42,11 @@ def as_mnist_digit(image: Image.Image) -> Image.Image:
     if max(digit.size) > 2 * BOX:
         digit = thicken(fit(digit, min(max(digit.size), 10 * BOX)))
     small = np.asarray(fit(digit, BOX), dtype=np.float32)
-    rows, columns = np.indices(small.shape)
-    corner = [round(SIDE / 2 - np.average(axis, weights=small + 1e-9)) for axis in (columns, rows)]
+    corner = [
+        round(SIDE / 2 - np.average(axis, weights=small + 1e-9)) for axis in np.indices(small.shape)
+    ]
     canvas = Image.new("L", (SIDE, SIDE))
-    canvas.paste(to_image(small / max(small.max(), 1)), (corner[0], corner[1]))
+    canvas.paste(to_image(small / max(small.max(), 1)), (corner[1], corner[0]))
     return canvas
 
 

@@ -6,8 +6,6 @@ from losslab.errors import require
 from losslab.models.layers import image_channels, initialise
 from losslab.models.supervised import Classifier, OptimizerConfig
 
-INITS = {"glorot": nn.init.xavier_uniform_, "he": nn.init.kaiming_uniform_}
-
 
 class AlexNet(Classifier):
     """The 2012 paper's layer sizes on one device, which torchvision's AlexNet does not have.
@@ -45,4 +43,4 @@ class AlexNet(Classifier):
             *(nn.Linear(dense, dense), relu(), nn.Dropout(dropout)),
             nn.Linear(dense, num_classes),
         )
-        initialise(self.net, INITS[init])
+        initialise(self.net, nn.init.kaiming_uniform_ if init == "he" else nn.init.xavier_uniform_)

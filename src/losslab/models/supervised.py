@@ -2,7 +2,7 @@
 
 import inspect
 from collections import defaultdict
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
@@ -97,7 +97,7 @@ class Supervised(LightningModule):
     def example_error(self) -> str | None:
         modes = {module: module.training for module in self.modules()}
         try:
-            self.eval().forward(self.example_input_array)
+            self.eval().forward(cast(Tensor, self.example_input_array))
         except (RuntimeError, ValueError) as error:
             return str(error).partition("\n")[0]
         finally:

@@ -1,4 +1,5 @@
 from collections import defaultdict
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -10,7 +11,7 @@ from losslab.plots.style import drawable, finish_axes, literal, new_figure
 
 # No red or blue, which mean train and validation.
 COLOURS = ["#000000", "#e69f00", "#009e73", "#9467bd", "#8c564b", "#e377c2", "#7f7f7f", "#999900"]
-LINES = ["-", "--", "-.", ":"]
+LINES: list[Any] = ["-", "--", "-.", ":"]
 
 
 def comparison_figure(groups: list[Group]) -> Figure:

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -63,7 +64,10 @@ def draw_pair(axes: Axes, rows: list[Row], metric: str) -> None:
 
 def draw_steps(axes: Axes, steps: Sequence[tuple[int, float]], rows: list[Row]) -> None:
     numbers, losses = zip(*steps, strict=True)
-    style = TRAIN | {"label": "train, by step", "marker": "o" if len(steps) <= 40 else ""}
+    style: dict[str, Any] = TRAIN | {
+        "label": "train, by step",
+        "marker": "o" if len(steps) <= 40 else "",
+    }
     axes.plot(numbers, drawable(losses), linewidth=1, markersize=3.5, **style)
     if rows and "val/loss" in rows[0]:
         accuracy = f", accuracy {rows[0]['val/acc']:.2%}" if "val/acc" in rows[0] else ""

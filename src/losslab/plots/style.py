@@ -26,7 +26,7 @@ def new_figure(width: float, height: float, title: str) -> Figure:
 
 def literal(text: str, longest: int = 90) -> str:
     """A user's text, which matplotlib would read as mathematics between two $."""
-    text = text if len(text) <= longest else "..." + text[3 - longest :]
+    text = text if len(text) <= longest else f"{text[: longest // 2]}...{text[3 - longest // 2 :]}"
     return printable(text).replace("$", r"\$")
 
 

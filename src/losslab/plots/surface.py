@@ -85,7 +85,7 @@ def surface_figure(grid: Grid, title: str, path: np.ndarray | None) -> Figure:
         flat.set(xlabel=x_label, ylabel=y_label)
         if path is not None:
             solid.plot(*path.T, **PATH)
-            flat.plot(*path.T[:2], **PATH | {"mec": "white", "mew": 0.3, "markersize": 8})
+            flat.plot(*path.T[:2], mec="white", mew=0.3, markersize=8, **PATH)
         solid.plot(*grid.lowest(name), **LOWEST)
         flat.plot(*grid.lowest(name)[:2], label=lowest_label(grid, name), **LOWEST)
         legend_above(flat, columns=1)
