@@ -18,7 +18,11 @@ from PIL import Image
 ROOT = Path(__file__).resolve().parents[1]
 BASELINES = ROOT / "scripts" / "baselines"
 DATA = Path(os.environ.get("LOSSLAB_DATA", "data")).resolve()
-PICTURES = 1280  # AlexNet trains on these for two epochs
+# Job -> the folder of pictures that it needs, how many are for training, and their size.
+PICTURES = dict.fromkeys(["verbs", "images"], ("small", 10_000, (28, 28)))
+PICTURES["alexnet"] = ("pictures", 1280, (500, 375))  # typical of ImageNet
+COPY_200_TIMES = """import shutil, sys
+for n in range(200): shutil.copytree(sys.argv[1], f"{sys.argv[1]}-copies/{n}")"""
 
 
 def jobs(keras_python: str | None) -> dict[str, dict[str, list]]:
@@ -37,12 +41,42 @@ def jobs(keras_python: str | None) -> dict[str, dict[str, list]]:
 
     untuned = "model._target_=untuned.Untuned data.batch_size=100 trainer.max_epochs=5"
     alexnet = "data.root=pictures trainer.max_epochs=2"
+    short = "train experiment=mnist trainer.max_epochs=1"
+    files = f"{short} data=image_folder data.root=small data.size=28"
     examples = {
         "mnist": {
             "mnist": {"losslab": ours("train experiment=mnist")} | baselines("mnist", DATA, 32, 10),
             "mnist_fast": {"losslab": ours("train experiment=mnist_fast seed={seed}")},
             "untuned": {"losslab": ours(f"train experiment=mnist {untuned}")}
             | baselines("untuned", DATA, 100, 5),
+            "verbs": {
+                "train, 1 epoch": ours(f"{short} hydra.run.dir=run{{seed}}"),
+                "resume for 1 more": ours("resume run{seed} trainer.max_epochs=2"),
+                "evaluate": ours("evaluate run{seed}"),
+                "predict 1,000": ours("predict run{seed} small/train/class0"),
+                "predict 10,000": ours("predict run{seed} small/train"),
+                "export": ours("export run{seed}"),
+                "surface": ours("surface run{seed}"),
+            },
+            "images": {
+                "5,000 in memory": ours(f"{short} data.train_size=5000"),
+                "50,000 in memory": ours(f"{short} data.train_size=50000"),
+                "1,000 files": ours(f"{files} data.train_size=1000"),
+                "10,000 files": ours(f"{files} data.train_size=10000"),
+                "sweep of 2": ours(f"{short} debug=one_batch seed=range(2) -m"),
+                "sweep of 6": ours(f"{short} debug=one_batch seed=range(6) -m"),
+            },
+        },
+        "linear": {
+            "epochs": {
+                "200": ours(
+                    "train experiment=linear trainer.max_epochs=200 hydra.run.dir=line{seed}"
+                ),
+                "2,000": ours("train experiment=linear trainer.max_epochs=2000"),
+                "report 1 run": ours("report line{seed}"),
+                "": [sys.executable, "-c", COPY_200_TIMES, "line{seed}"],
+                "report 200 runs": ours("report line{seed}-copies"),
+            },
         },
         "fence": {
             "fence": {"losslab": ours("train experiment=fence")}
@@ -67,13 +101,13 @@ def jobs(keras_python: str | None) -> dict[str, dict[str, list]]:
     return found
 
 
-def make_pictures(folder: Path) -> None:
-    """JPEG files of ImageNet's typical size, with detail at two scales."""
+def make_pictures(folder: Path, count: int, size: tuple[int, int]) -> None:
+    """JPEG files with detail at two scales."""
     random = np.random.default_rng(0)
-    for split, count in (("train", PICTURES), ("val", 128)):
-        for index in range(count):
+    for split, number in (("train", count), ("val", 128)):
+        for index in range(number):
             coarse = Image.fromarray(random.integers(0, 216, (12, 16, 3), dtype=np.uint8))
-            pixels = coarse.resize((500, 375)) + random.integers(0, 20, (375, 500, 3), np.uint8)
+            pixels = coarse.resize(size) + random.integers(0, 20, (*size[::-1], 3), np.uint8)
             path = folder / split / f"class{index % 10}" / f"{index}.jpg"
             path.parent.mkdir(parents=True, exist_ok=True)
             Image.fromarray(pixels).save(path, quality=90)
@@ -119,13 +153,14 @@ def main() -> None:
     print("| --- | --- | --- | --- | --- | --- | --- |")
     with tempfile.TemporaryDirectory() as folder:
         for job in options.jobs or known:
-            if job == "alexnet":
-                make_pictures(Path(folder, "pictures"))
+            if job in PICTURES:
+                make_pictures(Path(folder, PICTURES[job][0]), *PICTURES[job][1:])
             results = defaultdict(list)
             for seed in range(5 if job == "mnist_fast" else options.repeats):
                 for name, command in known[job].items():  # in turn, so that drift hits all alike
                     words = [str(word).replace("{seed}", str(seed)) for word in command]
                     results[name].append(measure(words, folder))
+            results.pop("", None)  # a step that only prepares the next
             ours = results.get("losslab")
             for name, measured in results.items():
                 seconds, peaks, outputs = zip(*measured, strict=True)

@@ -24,6 +24,15 @@ def generated_data(tmp_path_factory):
     return root
 
 
+@pytest.fixture(scope="session", autouse=True)
+def untuned():
+    """The command line's process-wide settings are for the tests that start a real process."""
+    with pytest.MonkeyPatch.context() as patch:
+        for verb in ("train", "resume"):
+            patch.setattr(f"losslab.commands.{verb}.tune_process", lambda: None)
+        yield
+
+
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch, generated_data):
     """Each test has its own folder, and data that needs no download."""

@@ -44,7 +44,7 @@ def test_a_run_prints_its_results_and_no_library_chatter():
     ]
 
 
-def test_twenty_kills_damage_nothing_and_change_nothing(train):
+def test_twenty_kills_damage_nothing_and_change_nothing():
     overrides = "trainer.max_epochs=120 scheduler=one_cycle model.width=64"
     run, chance = Run("killed"), random.Random(0)
     process = start(f"train {TOY} {overrides} hydra.run.dir=killed")
@@ -63,7 +63,8 @@ def test_twenty_kills_damage_nothing_and_change_nothing(train):
         Image.open(run.chart).load()
         process = start("resume killed")
     finish(process)
-    assert_same_training(run, train(overrides))
+    finish(start(f"train {TOY} {overrides} hydra.run.dir=whole"))
+    assert_same_training(run, Run("whole"))
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

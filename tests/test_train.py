@@ -145,6 +145,7 @@ def test_early_stopping_follows_the_monitor(train):
         ("experiment=plain optimizer=adamw", "optimizer=adamw"),
         ("experiment=plain model.plateau=true scheduler=cosine", "scheduler"),
         ("experiment=toy_table trainer=ddp_cpu", "cannot be split"),
+        ("callbacks=early_stopping trainer.limit_val_batches=0", "early_stopping"),
         ("init_from=nowhere", "nowhere"),
     ],
 )

@@ -60,8 +60,9 @@ def test_predict_and_export_need_no_training_data(cli, train, tmp_path):
     assert Path(cli("export run").out.strip()).name == "model.pt2"
 
 
-def test_predict_matches_columns_by_name(cli, regressor):
-    Path("in.csv").write_text("My points\n\nB;id;A\n0,5;x;2\n")
+@pytest.mark.parametrize("text", ["My points\n\nB;id;A\n0,5;x;2\n", "2,0.5\n"])
+def test_predict_matches_columns_by_name_or_else_by_place(cli, regressor, text):
+    Path("in.csv").write_text(text)
     [row] = rows_of(cli("predict regressor in.csv").out)
     state = weights(regressor, "best")
     expected = state["net.weight"][0] @ torch.tensor([2, 0.5]) + state["net.bias"]

@@ -35,17 +35,19 @@ def target_of(section: str, node: Config) -> Callable[..., Any]:
 
 
 def make(section: str, node: Config, **offered: Any) -> Any:
-    """Build a config node, with those of `offered` that its constructor names and it lacks."""
+    """Build a config node, with those of `offered` that its constructor names and it lacks.
+
+    Hydra builds only nested objects: at the top it would also build the optimizer's plain config.
+    """
     target = target_of(section, node)
     takes = inspect.signature(target).parameters
     given = {name: value for name, value in node.items() if not name.startswith("_")}
     check_arguments(section, target, given)
     offered = {k: v for k, v in offered.items() if k in takes and given.get(k) is None}
+    nested = [name for name in given if has_target(given[name]) and node.get("_recursive_", True)]
     try:
-        nested = {k: instantiate(v, _convert_="all") for k, v in given.items() if has_target(v)}
-        if not node.get("_recursive_", True):
-            nested = {}
-        return target(*node.get("_args_", ()), **given | nested | offered)
+        given |= {name: instantiate(given[name], _convert_="all") for name in nested}
+        return target(*node.get("_args_", ()), **given | offered)
     except ImportError as error:
         raise UsageError(f"{section}: {missing_extra(str(error)) or error}") from error
     except (TypeError, ValueError, MisconfigurationException) as error:
@@ -178,7 +180,8 @@ def check_same_data(run: Run, facts: Config, overrides: Config) -> None:
     saved = run.data_facts()
     for name in ("classes", "columns", "input_shape"):
         then, now = saved.get(name), facts.get(name)
-        require(not saved or then == now, f"data: the run's {name} are {then}, but these are {now}")
+        differ = f"data: the run has the {name} {str(then)[:200]}, and this data {str(now)[:200]}"
+        require(not saved or then == now, differ)
     on_purpose = overrides.keys() & {"data", "data.root"}
     require(
         on_purpose or not saved or saved.get("fingerprint") == facts.get("fingerprint"),

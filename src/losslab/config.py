@@ -149,4 +149,4 @@ def override(config: Config, overrides: Config) -> None:
 
 def is_rank_zero() -> bool:
     """False for the processes that torchrun or srun start beside the first."""
-    return int(os.environ.get("RANK") or os.environ.get("SLURM_PROCID") or 0) == 0
+    return all(os.environ.get(name, "0") == "0" for name in ("RANK", "NODE_RANK", "SLURM_PROCID"))

@@ -10,7 +10,7 @@ from dataclasses import asdict
 from importlib.metadata import version
 from typing import TYPE_CHECKING
 
-from losslab import signals
+from losslab import __version__, signals
 from losslab.analysis.findings import diagnose, too_short
 from losslab.analysis.history import Monitor, metrics_of
 from losslab.console import logging_to, printable
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from pytorch_lightning import Trainer
 
 log = logging.getLogger(__name__)
-PACKAGES = ("losslab", "torch", "pytorch-lightning", "hydra-core")
+PACKAGES = ("torch", "pytorch-lightning", "hydra-core")
 
 
 class Outcome:
@@ -36,7 +36,8 @@ class Outcome:
             "command": command,
             "git_commit": git("rev-parse", "HEAD"),
             "git_dirty": None if changes is None else bool(changes),
-            "versions": {"python": platform.python_version()} | {p: version(p) for p in PACKAGES},
+            "versions": {"python": platform.python_version(), "losslab": __version__}
+            | {p: version(p) for p in PACKAGES},
             "device": None,
             **provenance,
         }

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -14,6 +14,7 @@ from losslab.errors import Failure
 MAX_BYTES = 200_000_000
 MAX_TITLE_ROWS = 50
 EMPTY = {"", "na", "n/a", "#n/a", "null", "none", "-"}
+NUMERIC = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?", re.IGNORECASE)
 AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2}([.,]\d{3})+")  # 1,234: decimals or thousands?
 DECIMAL = re.compile(r"[-+]?[\d.,]*([.,])\d+(e[-+]?\d+)?%?", re.IGNORECASE)
 
@@ -69,32 +70,37 @@ class Table:
             raise Failure(f"{where} is not a number") from None
 
 
-def read_table(path: Path, is_header: Callable[[set[str]], bool], wanted: str) -> Table:
-    """Read from the first row whose folded cells pass `is_header`, whatever the separator."""
+def read_table(
+    path: Path, is_header: Callable[[set[str]], bool], wanted: str, bare: Sequence[str] = ()
+) -> Table:
+    """Read from the first row whose folded cells pass `is_header`, whatever the separator.
+
+    A file of numbers alone, with as many columns as `bare` has names, gets those for its header.
+    """
     try:
         if path.stat().st_size > MAX_BYTES:
             raise Failure(f"{path} is over the limit of {MAX_BYTES // 10**6} MB")
         text = path.read_text(encoding="utf-8-sig")
-        headers = [
-            (len(cells), -line, separator)
-            for separator in ",;\t|"
-            for line, cells in islice(split_rows(text, separator), MAX_TITLE_ROWS)
-            if is_header({fold(cell) for cell in cells})
-        ]
-        if not headers:
+        candidates = []  # the widest header wins
+        for separator in ",;\t|":
+            top = list(islice(split_rows(text, separator), MAX_TITLE_ROWS))
+            headers = [row for row in top if is_header({fold(cell) for cell in row[1]})]
+            if top and len(top[0][1]) == len(bare) and all(map(NUMERIC.fullmatch, top[0][1])):
+                headers.append((0, list(bare)))
+            candidates += [(header, line, separator) for line, header in headers[:1]]
+        if not candidates:
             raise Failure(f"{path}: found no header row with {wanted}")
-        separator = max(headers)[2]
-        first = min(-line for _, line, found in headers if found == separator)
-        (_, header), *rows = (row for row in split_rows(text, separator) if row[0] >= first)
+        header, first, separator = max(candidates, key=lambda candidate: len(candidate[0]))
+        rows = {line: cells for line, cells in split_rows(text, separator) if line > first}
     except UnicodeDecodeError:
         raise Failure(f"{path} is not UTF-8 text; save it as CSV UTF-8") from None
     except (OSError, csv.Error) as error:
         raise Failure(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
-    for line, cells in rows:
+    for line, cells in rows.items():
         if any(cells[len(header) :]):
             raise Failure(f"{path}, line {line}: more cells than the header has")
         cells += [""] * (len(header) - len(cells))
-    return Table(path, header, {line: cells for line, cells in rows if cells != header})
+    return Table(path, header, {line: cells for line, cells in rows.items() if cells != header})
 
 
 def split_rows(text: str, separator: str) -> Iterable[tuple[int, list[str]]]:

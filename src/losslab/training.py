@@ -50,6 +50,7 @@ def follow(
     run = Run(path)
     data, model = prepare(config, run, resume)
     trainer = build.build_trainer(config, run)
+    require(trainer.world_size > 1, "this process is one of several ranks: add trainer=ddp")
     if ready:
         ready()
     with other_ranks(trainer, {"config": config, "path": path, "resume": resume}):
@@ -121,9 +122,11 @@ class OptimizerCheck(Callback):
                 any(self.follows(optimizer, name) for optimizer in trainer.optimizers),
                 f"{override} has no effect: {type(module).__name__} builds its own optimizer",
             )
+        if self.node and not all(self.follows(trainer.optimizers[0], name) for name in self.node):
+            log.info("%s builds its own optimizer, not the config's", type(module).__name__)
 
     def follows(self, optimizer: torch.optim.Optimizer, name: str) -> bool:
         if name in ("", "_target_"):
             return type(optimizer) is build.target_of("optimizer", self.node)
         actual = optimizer.defaults.get(name)
-        return self.node[name] == (list(actual) if isinstance(actual, tuple) else actual)
+        return self.node.get(name) == (list(actual) if isinstance(actual, tuple) else actual)

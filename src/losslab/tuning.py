@@ -5,12 +5,17 @@ import ctypes
 import gc
 import mmap
 import platform
+import sys
 
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 HEAP = 4 << 30  # address space, not memory: a page counts only once it is used
 
 
 def tune_process() -> None:
+    """Call it early, and again once torch is imported but before its threads start."""
+    if torch := sys.modules.get("torch"):
+        # Adam's averages for dead units decay below 1e-38, where a CPU's arithmetic is slow.
+        torch.set_flush_denormal(True)
     # Importing torch and Lightning makes a million long-lived objects, which the collector
     # would walk again and again at its default threshold of 700, and once more at exit.
     gc.set_threshold(100_000)

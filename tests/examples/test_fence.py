@@ -65,6 +65,8 @@ def test_an_epoch_is_a_hundred_steps_and_resumes_exactly(cli, train):
     cli("resume run")
     assert column(run, "step") == [100, 200, 300, 400] and (run.path / "fence.png").exists()
     assert_same_training(run, reference)
+    program, x = torch.export.load(cli("export run").out.strip()).module(), torch.rand(5, 2)
+    torch.testing.assert_close(program(x), FenceMLP.load_from_checkpoint(run.best, "cpu").net(x))
 
 
 def test_the_study_saves_each_replica_and_is_no_single_model(cli, train):

@@ -27,7 +27,7 @@ class TensorBoard(TensorBoardLogger):
     """Writes into the run's folder itself, and leaves epoch values to `Board`."""
 
     def __init__(self, save_dir: str) -> None:
-        super().__init__(save_dir, name="", version="", default_hp_metric=False, max_queue=1000)
+        super().__init__(save_dir, name="", version="", default_hp_metric=False, flush_secs=5)
 
     @property
     def log_dir(self) -> str:

@@ -55,6 +55,11 @@ class History(Callback):
         if trainer.is_global_zero:
             self.columns = self.run.save_history(self.rows)
 
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        for stopper in trainer.early_stopping_callbacks:
+            possible = trainer.enable_validation or not stopper.monitor.startswith("val")
+            require(possible, f"early_stopping watches {stopper.monitor}, but validation is off")
+
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
         self.validated = True
         logged = trainer.callback_metrics

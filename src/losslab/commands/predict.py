@@ -30,13 +30,16 @@ def main(arguments: list[str]) -> None:
     from losslab import build
 
     config, facts = run.config(), run.data_facts()
-    model, data = build.load_single_model(run, config), build.build_data(config)
-    if "classes" in facts and hasattr(data, "read"):
+    model = build.load_single_model(run, config)
+    if "columns" in facts:
+        batches = predict_rows(model, facts["columns"], facts.get("classes"), options.files)
+    else:
+        data = build.build_data(config)
+        require(
+            hasattr(data, "to_input"), "predict needs data that is an ImageData or has `columns`"
+        )
         size = max(16, VALUES_PER_BATCH // math.prod(facts["input_shape"]))
         batches = predict_pictures(model, data, facts["classes"], options.files, size)
-    else:
-        require("columns" in facts, "predict needs data that is an ImageData or has `columns`")
-        batches = predict_rows(model, facts["columns"], facts.get("classes"), options.files)
     with torch.inference_mode():
         for rows in batches:
             text = csv_text(rows)
@@ -89,7 +92,7 @@ def labels(scores: Any, classes: list[str]) -> list[Any]:
 
 def read_inputs(path: Path, columns: list[str]) -> Iterator[list[float]]:
     names = {fold(name) for name in columns}
-    table = read_table(path, names.issubset, f"the columns {', '.join(columns)}")
+    table = read_table(path, names.issubset, f"the columns {', '.join(columns)}", columns)
     positions = [table.column(name) or 0 for name in columns]
     for line in table.rows:
         values = [table.number(line, at) for at in positions]

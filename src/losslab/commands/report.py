@@ -50,6 +50,8 @@ def find_sources(path: str | Path) -> Iterator[str]:
         if run.result_file.name in files or {run.config_file.name, run.log.name} <= set(files):
             children.clear()
             yield folder
+        elif run.history_file.name in files:  # from the callbacks alone, in a notebook
+            yield str(run.history_file)
         children[:] = sorted((c for c in children if c[0] != "."), key=lambda c: (len(c), c))
 
 

@@ -8,6 +8,7 @@ from losslab.config import flatten, is_rank_zero, override, parse_overrides
 from losslab.errors import Failure, require
 from losslab.outcome import Outcome
 from losslab.run import Config, Run
+from losslab.tuning import tune_process
 
 LENGTH = ("trainer.max_epochs", "trainer.max_steps")
 # Anything else would lose to the checkpoint's state, or make the epochs incomparable.
@@ -37,14 +38,14 @@ def main(arguments: list[str]) -> None:
         same = key in saved and saved[key] == value
         require(key in CHANGEABLE or same, f"{key} cannot change on resume. {start_over}")
     override(config, overrides)
-    if not is_rank_zero():
-        from losslab.training import follow
 
-        return follow(config, str(run.path), resume=run.last.exists())
+    from losslab import build, training
+
+    tune_process()
+    if not is_rank_zero():
+        return training.follow(config, str(run.path), resume=run.last.exists())
 
     with run.locked():
-        from losslab import build, training
-
         # Everything that can be refused is refused here, before the folder changes.
         data = build.build_data(config)
         build.check_same_data(run, build.facts_of(data), overrides)

@@ -1,5 +1,6 @@
 """`train`: Hydra composes the config, and calls `job` once, or once for each point of a sweep."""
 
+import gc
 import logging
 import os
 import shlex
@@ -19,6 +20,7 @@ from losslab.errors import UsageError, require
 from losslab.outcome import Outcome, describe
 from losslab.run import Run
 from losslab.sweeps import direction, objective, reported_sweep
+from losslab.tuning import tune_process
 
 log = logging.getLogger(__name__)
 COMPARED_GROUPS = ("data", "model", "optimizer", "scheduler", "callbacks")  # named in a report
@@ -56,6 +58,8 @@ def job(cfg: DictConfig) -> float | None:
             log.error("%s: %s", run.path, describe(error))
         else:
             raise
+    if in_sweep:
+        gc.collect()  # a trainer, its model and its data refer to one another
     return objective(run) if in_sweep and is_rank_zero() else None
 
 
@@ -72,6 +76,7 @@ def train(cfg: DictConfig, run: Run, in_sweep: bool) -> None:
         from losslab.training import follow
 
         check(config)
+        tune_process()
         return follow(config, str(run.path), resume=requeued and run.last.exists())
 
     taken = f"{run.path} already holds a run: choose another folder, or use `losslab resume`"
@@ -86,6 +91,7 @@ def train(cfg: DictConfig, run: Run, in_sweep: bool) -> None:
                 check(config)
                 from losslab import training  # slow, so as late as possible
 
+                tune_process()
                 training.train(config, run, outcome, overrides)
         except UsageError:
             if not in_sweep and not run.last.exists():

@@ -24,7 +24,8 @@ class ManySteps(Regressor):
             and trainer.precision == "32-true"
         )
 
-    def training_step(self, dataloader_iter: Any) -> Tensor:  # this name asks for the iterator
+    # An argument of this name asks Lightning for the iterator in place of a batch.
+    def training_step(self, dataloader_iter: Any) -> Tensor:  # type: ignore[override]
         if self.automatic_optimization:
             batch = self.trainer.precision_plugin.convert_input(next(dataloader_iter)[0])
             return self.step(self.trainer.strategy.batch_to_device(batch), "train")

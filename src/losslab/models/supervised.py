@@ -56,13 +56,13 @@ class Supervised(LightningModule):
             means, count = self.pooled(stage)
             self.log_dict({f"{stage}/{name}": v for name, v in means.items()}, batch_size=count)
 
-    def training_step(self, batch: Batch) -> Tensor:
+    def training_step(self, batch: Batch, batch_idx: int = 0) -> Tensor:
         return self.step(batch, "train")
 
-    def validation_step(self, batch: Batch) -> Tensor:
+    def validation_step(self, batch: Batch, batch_idx: int = 0) -> Tensor:
         return self.step(batch, "val")
 
-    def test_step(self, batch: Batch) -> Tensor:
+    def test_step(self, batch: Batch, batch_idx: int = 0) -> Tensor:
         return self.step(batch, "test")
 
     def on_train_epoch_end(self) -> None:
