@@ -117,6 +117,8 @@ def measure(command: list[str], folder: str) -> tuple[float, float, str]:
     """Seconds, the largest process's peak memory in GB, and the output."""
     paths = os.pathsep.join(filter(None, [str(BASELINES), os.environ.get("PYTHONPATH")]))
     environment = os.environ | {"LOSSLAB_DATA": str(DATA), "PYTHONPATH": paths}
+    if "alexnet" in command:  # TensorFlow's oneDNN falls back to a kernel that is 20 times slower
+        environment["TF_ENABLE_ONEDNN_OPTS"] = "0"
     with tempfile.TemporaryFile("w+") as output:
         start = time.perf_counter()
         process = subprocess.Popen(
