@@ -72,7 +72,7 @@ def main() -> None:
 
     dropped = [example for example in EXAMPLES if example not in kept]
     # In the docs, what concerns a dropped example or this script is always a whole line.
-    marks = [rf"experiment={name}|examples/{name}|^\| `?{name}" for name in dropped]
+    marks = [rf"experiment={name}|examples/{name}|^[|-] `{name}" for name in dropped]
     outdated = re.compile("|".join([*marks, "new_project"]))
     default = READY_TO_RUN.get(wanted[0], wanted[0])
     for path in (ROOT / name for name in git("ls-files", "-z").split("\0") if name):

@@ -35,15 +35,20 @@ HARMLESS_WARNINGS = (
 class StandardError(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # Looks sys.stderr up each time, because the progress bar replaces it while it runs.
-        if not any(re.match(pattern, record.getMessage()) for pattern in CHATTER):
-            label = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
-            print(label + printable(record.getMessage().rstrip()), file=sys.stderr, flush=True)
+        label = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+        print(label + printable(record.getMessage().rstrip()), file=sys.stderr, flush=True)
+
+
+def is_news(record: logging.LogRecord) -> bool:
+    return not any(re.match(pattern, record.getMessage()) for pattern in CHATTER)
 
 
 def set_up_logging() -> None:
     root = logging.getLogger()
     if not any(isinstance(handler, StandardError) for handler in root.handlers):
-        root.addHandler(StandardError(logging.INFO))
+        handler = StandardError(logging.INFO)
+        handler.addFilter(is_news)
+        root.addHandler(handler)
     logging.getLogger("losslab").setLevel(logging.DEBUG)
     logging.getLogger("hydra").setLevel(logging.INFO)
     logging.captureWarnings(True)
@@ -55,6 +60,7 @@ def set_up_logging() -> None:
 def logging_to(path: Path) -> Iterator[None]:
     handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    handler.addFilter(is_news)
     logging.getLogger().addHandler(handler)
     try:
         yield
