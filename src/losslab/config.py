@@ -150,3 +150,10 @@ def override(config: Config, overrides: Config) -> None:
 def is_rank_zero() -> bool:
     """False for the processes that torchrun or srun start beside the first."""
     return all(os.environ.get(name, "0") == "0" for name in ("RANK", "NODE_RANK", "SLURM_PROCID"))
+
+
+def settings_of(config: Config, result: Config) -> Config:
+    """What runs are compared by: the options chosen, then the keys that bear on the result."""
+    skipped = ("paths.", "logger.", "data.data_dir", "model.input_shape", "model.num_classes")
+    keys = {key: value for key, value in flatten(config).items() if not key.startswith(skipped)}
+    return dict(result.get("provenance", {}).get("choices", {})) | keys

@@ -11,7 +11,7 @@ from pytorch_lightning.utilities import rank_zero_only
 from torch.utils.tensorboard.summary import hparams
 
 from losslab.callbacks.history import HistoryReader
-from losslab.config import flatten
+from losslab.config import settings_of
 from losslab.run import Config, Run
 
 STEP_LOSS = "train/loss_step"
@@ -90,7 +90,11 @@ class Board(HistoryReader):
 
 def publish(loggers: list[Logger], run: Run, config: Config, result: Config) -> None:
     """Give the loggers the settings and the best metrics, and close them."""
-    settings = {k: v if isinstance(v, int | float) else str(v) for k, v in flatten(config).items()}
+    settings = {
+        key: value if type(value) in (int, float) else str(value)
+        for key, value in settings_of(config, result).items()
+        if not key.endswith(("_target_", ".title"))
+    }
     metrics = {k if k.startswith("test") else f"best/{k}": v for k, v in result["metrics"].items()}
     epoch = result["best_epoch"] or 0
     for logger in loggers:

@@ -14,7 +14,7 @@ from losslab.analysis.findings import too_short
 from losslab.analysis.history import Monitor
 from losslab.analysis.summary import Group, Record, rank, ranking_monitor
 from losslab.commands.arguments import parser_for
-from losslab.config import flatten
+from losslab.config import settings_of
 from losslab.console import printable
 from losslab.errors import Failure, require
 from losslab.files import write_text
@@ -23,7 +23,6 @@ from losslab.run import Run
 from losslab.tables import csv_text
 
 log = logging.getLogger(__name__)
-NOT_SETTINGS = ("paths.", "logger.", "data.data_dir", "model.input_shape", "model.num_classes")
 MAX_DETAILED = 5  # with more runs than this, the table's kinds of finding are enough
 
 
@@ -86,10 +85,7 @@ def read_record(source: str, *columns: str | None) -> Record:
         return Record(source, read_history(Path(source), *columns))
     run = Run.open(source)
     config, result, rows = run.config(), run.result(), run.history()
-    choices = dict(result.get("provenance", {}).get("choices", {}))
-    settings = choices | {
-        k: v for k, v in flatten(config).items() if not k.startswith(NOT_SETTINGS)
-    }
+    settings = settings_of(config, result)
     metrics = result.get("metrics", {}).items()
     tested = {k: v for k, v in metrics if k.startswith("test") and isinstance(v, int | float)}
     try:
