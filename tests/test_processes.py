@@ -45,7 +45,7 @@ def test_a_run_prints_its_results_and_no_library_chatter():
 
 
 def test_twenty_kills_damage_nothing_and_change_nothing():
-    overrides = "trainer.max_epochs=120 scheduler=one_cycle model.width=64"
+    overrides = "trainer.max_epochs=240 scheduler=one_cycle model.width=64"
     run, chance = Run("killed"), random.Random(0)
     process = start(f"train {TOY} {overrides} hydra.run.dir=killed")
     for kill in range(20):
