@@ -57,8 +57,12 @@ def events(run):
 
 
 def scalars(run):
+    """Sorted by step: event files that one process opens within a second have no order."""
     found = events(run)
-    return {tag: [(e.step, e.value) for e in found.Scalars(tag)] for tag in found.Tags()["scalars"]}
+    return {
+        tag: sorted((e.step, e.value) for e in found.Scalars(tag))
+        for tag in found.Tags()["scalars"]
+    }
 
 
 def column(run, name):
