@@ -28,8 +28,8 @@ def generated_data(tmp_path_factory):
 def untuned():
     """The command line's process-wide settings are for the tests that start a real process."""
     with pytest.MonkeyPatch.context() as patch:
-        for verb in ("train", "resume"):
-            patch.setattr(f"losslab.commands.{verb}.tune_process", lambda: None)
+        for caller in ("training", "commands.resume"):
+            patch.setattr(f"losslab.{caller}.tune_process", lambda *_: None)
         yield
 
 

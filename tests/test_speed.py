@@ -1,10 +1,13 @@
 """Each fast path computes what the plain form does."""
 
 import copy
+import subprocess
+import sys
 
 import pytest
 import pytorch_lightning as pl
 import torch
+from helpers import column
 from torch import nn
 from toy import ToyTable
 
@@ -66,6 +69,37 @@ def fitted(kind, optimizer, **settings):
 def test_many_fused_steps_in_a_call_equal_plain_steps(settings):
     plain = fitted(Regressor, {"fused": False}, **settings)
     torch.testing.assert_close(fitted(ManySteps, {}, **settings), plain)
+
+
+@pytest.mark.parametrize("hook", ["on_after_backward", "on_before_optimizer_step"])
+def test_many_steps_skips_no_gradient_hook(hook):
+    calls = []
+    watcher = type("Watcher", (pl.Callback,), {hook: lambda *_: calls.append("callback")})
+    fitted(ManySteps, {}, callbacks=[watcher()])
+    fitted(type("Own", (ManySteps,), {hook: lambda *_: calls.append("module")}), {})
+    assert calls == ["callback"] * 8 + ["module"] * 8
+
+
+@pytest.mark.parametrize("clipping", [(None, 1.0), (1.0, None)])
+def test_the_step_count_goes_on_when_a_resume_changes_the_kind_of_loop(cli, train, clipping):
+    run = train(
+        "experiment=toy_table model._target_=toy.ToyManySteps trainer.max_epochs=2 "
+        f"trainer.gradient_clip_val={clipping[0] or 'null'}"
+    )
+    cli(f"resume run trainer.max_epochs=3 trainer.gradient_clip_val={clipping[1] or 'null'}")
+    assert column(run, "step") == [2, 4, 6]
+
+
+def test_a_tiny_model_gets_one_thread_and_the_next_job_gets_them_back():
+    program = """
+import torch, types
+from losslab.tuning import tune_process
+torch.set_num_threads(3)
+for model in (None, types.SimpleNamespace(single_threaded=True), object()):
+    tune_process(model)
+    print(torch.get_num_threads())
+"""
+    assert subprocess.check_output([sys.executable, "-c", program]).split() == [b"3", b"1", b"3"]
 
 
 def test_pooled_scores_stay_weighted_means_over_many_batches():

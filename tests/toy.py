@@ -10,6 +10,7 @@ from losslab.data.batches import Samples
 from losslab.data.images import ImageData
 from losslab.data.table import TableData
 from losslab.models import Classifier, Regressor
+from losslab.models.many_steps import ManySteps
 
 
 def noisy_pictures(count, seed):
@@ -54,6 +55,10 @@ class ToyRegressor(Regressor):
     def __init__(self, input_shape, optimizer=None):
         super().__init__(input_shape, optimizer)
         self.net = nn.Linear(2, 1)
+
+
+class ToyManySteps(ManySteps, ToyRegressor):
+    pass
 
 
 class PlainData(pl.LightningDataModule):

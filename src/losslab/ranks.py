@@ -80,7 +80,6 @@ def leave_group() -> None:
 def main() -> None:
     from losslab.console import set_up_logging
     from losslab.training import follow
-    from losslab.tuning import tune_process
 
     def exit_with_rank_zero() -> None:
         os.read(0, 1)  # returns when the pipe closes, also after SIGKILL
@@ -92,7 +91,6 @@ def main() -> None:
     pipe = os.dup(1)
     os.dup2(2, 1)  # nobody reads the pipe later, so a user's print() must not fill it
     threading.Thread(target=exit_with_rank_zero, daemon=True).start()
-    tune_process()
     set_up_logging()
     try:
         follow(**json.loads(sys.argv[1]), ready=say_ready)

@@ -1,4 +1,4 @@
-"""Build, fit and test: what `train` and `resume` have in common."""
+"""Build, fit and test: what the `train` and `resume` commands have in common."""
 
 import logging
 import os
@@ -17,6 +17,7 @@ from losslab.errors import Failure, UsageError, require
 from losslab.outcome import Outcome
 from losslab.ranks import other_ranks
 from losslab.run import Config, Run
+from losslab.tuning import tune_process
 
 log = logging.getLogger(__name__)
 
@@ -61,8 +62,10 @@ def follow(
 
 
 def prepare(config: Config, run: Run, resume: bool) -> tuple[LightningDataModule, LightningModule]:
+    tune_process()
     data = build.build_data(config)
     model = build.build_model(config, build.facts_of(data))
+    tune_process(model)
     if config["init_from"] and not resume:
         source = Run.open(config["init_from"])
         try:

@@ -1,4 +1,4 @@
-"""Process-wide speed settings. Only the command line calls this, and all works without it."""
+"""Process-wide speed settings. Only the command line uses them, and all works without them."""
 
 import atexit
 import ctypes
@@ -6,16 +6,31 @@ import gc
 import mmap
 import platform
 import sys
+from functools import cache
 
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 HEAP = 4 << 30  # address space, not memory: a page counts only once it is used
 
 
-def tune_process() -> None:
-    """Call it early, and again once torch is imported but before its threads start."""
+def tune_process(model: object = None) -> None:
+    """Call it at the start, once torch is imported but has started no threads, and with a model."""
+    tune_memory()
     if torch := sys.modules.get("torch"):
         # Adam's averages for dead units decay below 1e-38, where a CPU's arithmetic is slow.
         torch.set_flush_denormal(True)
+        usual = usual_threads()  # which a sweep's next job gets back
+        wanted = 1 if getattr(model, "single_threaded", False) else usual
+        if wanted != torch.get_num_threads():
+            torch.set_num_threads(wanted)
+
+
+@cache
+def usual_threads() -> int:
+    return sys.modules["torch"].get_num_threads()
+
+
+@cache
+def tune_memory() -> None:
     # Importing torch and Lightning makes a million long-lived objects, which the collector
     # would walk again and again at its default threshold of 700, and once more at exit.
     gc.set_threshold(100_000)

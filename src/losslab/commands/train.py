@@ -20,7 +20,6 @@ from losslab.errors import UsageError, require
 from losslab.outcome import Outcome, describe
 from losslab.run import Run
 from losslab.sweeps import direction, objective, reported_sweep
-from losslab.tuning import tune_process
 
 log = logging.getLogger(__name__)
 COMPARED_GROUPS = ("data", "model", "optimizer", "scheduler", "callbacks")  # named in a report
@@ -76,7 +75,6 @@ def train(cfg: DictConfig, run: Run, in_sweep: bool) -> None:
         from losslab.training import follow
 
         check(config)
-        tune_process()
         return follow(config, str(run.path), resume=requeued and run.last.exists())
 
     taken = f"{run.path} already holds a run: choose another folder, or use `losslab resume`"
@@ -91,7 +89,6 @@ def train(cfg: DictConfig, run: Run, in_sweep: bool) -> None:
                 check(config)
                 from losslab import training  # slow, so as late as possible
 
-                tune_process()
                 training.train(config, run, outcome, overrides)
         except UsageError:
             if not in_sweep and not run.last.exists():

@@ -44,9 +44,10 @@ class FenceMLP(ManySteps):
         super().__init__(input_shape, optimizer)
         self.net = fence_net(input_shape, hidden)
         self.layers = linear_layers(self.net)
+        self.single_threaded = max(hidden, default=1) <= 32  # sharing out would cost more
 
     def forward(self, x: Tensor) -> Tensor:  # (n, 2) -> (n, 1)
-        layers = [(layer.weight, layer.bias[:, None]) for layer in self.layers]
+        layers = [(layer.weight, layer.bias.unsqueeze(1)) for layer in self.layers]
         return run_layers(layers, x.T, torch.addmm)
 
 
@@ -103,5 +104,6 @@ class Replicas(ManySteps):
         checkpoint["curves"] = self.curves
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
         if self._trainer:  # a resume, and not another run's `init_from`
             self.curves = checkpoint["curves"]
