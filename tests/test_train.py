@@ -48,6 +48,8 @@ def test_tensorboard_shows_the_historys_numbers(classifier):
     assert found["best/val/loss"][0][1] == pytest.approx(result["metrics"]["val/loss"])
     assert "train/loss_step" in found and "hp_metric" not in found
     assert events(classifier).Tags()["images"] == ["loss"]
+    [image] = events(classifier).Images("loss")
+    assert image.encoded_image_string == classifier.chart.read_bytes()
     assert set(events(classifier).PluginTagToContent("hparams")) == {
         "_hparams_/session_start_info",
         "_hparams_/session_end_info",

@@ -16,6 +16,7 @@ from losslab.callbacks import Board, Checkpoints, History, KeepSignals, Reseed
 from losslab.callbacks.reseed import seed_all
 from losslab.config import check_arguments
 from losslab.errors import Failure, UsageError, missing_extra, require
+from losslab.profiler import NoProfiler
 from losslab.ranks import WholeValidationDDP
 from losslab.run import Config, Run
 
@@ -149,10 +150,10 @@ def build_trainer(config: Config, run: Run, *more: Callback) -> Trainer:
     strategy = node.pop("strategy", "auto")
     known = ("auto", "ddp", "ddp_find_unused_parameters_true")
     require(strategy in known, f"trainer.strategy must be one of {', '.join(known)}")
-    trainer = make("trainer", node, **ours)
+    trainer = make("trainer", node, profiler=NoProfiler(), **ours)
     if trainer.world_size > 1:  # known only now, as `devices` may be "auto"
         ddp = WholeValidationDDP(find_unused_parameters=strategy == known[-1])
-        trainer = make("trainer", node, strategy=ddp, **ours)
+        trainer = make("trainer", node, strategy=ddp, profiler=NoProfiler(), **ours)
     return trainer
 
 
@@ -166,6 +167,7 @@ def build_tester(config: Config, *callbacks: Callback, **settings: Any) -> Train
         node | {"devices": devices[:1] if isinstance(devices, list) else 1} | settings,
         callbacks=[KeepSignals(), *callbacks],
         logger=False,
+        profiler=NoProfiler(),
         enable_checkpointing=False,
         enable_progress_bar=False,
     )

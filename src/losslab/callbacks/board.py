@@ -1,13 +1,14 @@
 """TensorBoard: the history by epoch and the train loss by step, as one run."""
 
 import os
+from pathlib import Path
 from typing import Any
 
-import numpy as np
 from PIL import Image
 from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.loggers import Logger, TensorBoardLogger
 from pytorch_lightning.utilities import rank_zero_only
+from tensorboard.compat.proto.summary_pb2 import Summary
 from torch.utils.tensorboard.summary import hparams
 
 from losslab.callbacks.history import HistoryReader
@@ -108,12 +109,18 @@ def publish(loggers: list[Logger], run: Run, config: Config, result: Config) -> 
             lines = ["**{kind}**: {evidence}. {suggestion}".format(**f) for f in result["findings"]]
             experiment.add_text("findings", "\n\n".join(lines) or result["note"] or "none", epoch)
             for path in sorted(run.path.glob("*.png")):
-                with Image.open(path) as image:
-                    pixels = np.asarray(image.convert("RGB"))
-                experiment.add_image(path.stem, pixels, epoch, dataformats="HWC")
+                experiment._get_file_writer().add_summary(image_summary(path), epoch)
         else:
             logger.log_hyperparams(settings)
             logger.log_metrics(metrics)
         logger.finalize("success" if result["status"] == "finished" else "failed")
         if hasattr(experiment, "finish"):
             experiment.finish()  # or W&B would put a sweep's next job in the same run
+
+
+def image_summary(path: Path) -> Summary:
+    """The file as it is. `add_image` takes pixels, and would compress them again."""
+    with Image.open(path) as opened:
+        size = {"width": opened.width, "height": opened.height}
+    image = Summary.Image(encoded_image_string=path.read_bytes(), **size)
+    return Summary(value=[Summary.Value(tag=path.stem, image=image)])

@@ -23,7 +23,8 @@ class Reseed(Callback):
         seed = int(np.random.SeedSequence(entropy).generate_state(1)[0])
         random.seed(seed)
         np.random.seed(seed)
-        torch.manual_seed(seed)
+        # `torch.manual_seed` records a stack trace for each kind of absent GPU, 1 ms in all.
+        (torch.default_generator if module.device.type == "cpu" else torch).manual_seed(seed)
         # Lightning starts later epochs' loaders after this hook, but the first one long before,
         # with another random state and, on resume, the wrong epoch. So start that one again.
         if self.is_first and (fetcher := trainer.fit_loop._data_fetcher):

@@ -28,6 +28,12 @@ class Supervised(LightningModule):
         self.optimizer_config = optimizer or {"_target_": "torch.optim.Adam"}
         self.scores: dict[str, list[tuple[dict[str, Tensor], int]]] = defaultdict(list)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "_current_fx_name":  # the running hook's: set 45 times a step, never to a layer
+            vars(self)[name] = value
+        else:
+            super().__setattr__(name, value)
+
     def forward(self, x: Tensor) -> Tensor:
         return self.net(x)
 
