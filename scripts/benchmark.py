@@ -39,7 +39,11 @@ def jobs(keras_python: str | None) -> dict[str, dict[str, list]]:
         }
         return {name: [*scripts[name], *arguments] for name in names if scripts[name][0]}
 
-    untuned = "model._target_=untuned.Untuned data.batch_size=100 trainer.max_epochs=5"
+    def untuned(name: str, batch_size: int, epochs: int) -> dict[str, list]:
+        line = f"train experiment=mnist model._target_=untuned.Untuned +model.name={name}"
+        line += f" data.batch_size={batch_size} trainer.max_epochs={epochs}"
+        return {"losslab": ours(line)} | baselines(name, DATA, batch_size, epochs)
+
     alexnet = "data.root=pictures trainer.max_epochs=2"
     short = "train experiment=mnist trainer.max_epochs=1"
     files = f"{short} data=image_folder data.root=small data.size=28"
@@ -47,8 +51,8 @@ def jobs(keras_python: str | None) -> dict[str, dict[str, list]]:
         "mnist": {
             "mnist": {"losslab": ours("train experiment=mnist")} | baselines("mnist", DATA, 32, 10),
             "mnist_fast": {"losslab": ours("train experiment=mnist_fast seed={seed}")},
-            "untuned": {"losslab": ours(f"train experiment=mnist {untuned}")}
-            | baselines("untuned", DATA, 100, 5),
+            "lenet": untuned("lenet", 100, 5),
+            "mlp": untuned("mlp", 50, 10),
             "verbs": {
                 "train, 1 epoch": ours(f"{short} hydra.run.dir=run{{seed}}"),
                 "resume for 1 more": ours("resume run{seed} trainer.max_epochs=2"),

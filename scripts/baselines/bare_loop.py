@@ -1,4 +1,4 @@
-"""usage: bare_loop.py fence | (mnist|untuned) DATA_DIR BATCH_SIZE EPOCHS"""
+"""usage: bare_loop.py fence | (mnist|lenet|mlp) DATA_DIR BATCH_SIZE EPOCHS"""
 
 import sys
 

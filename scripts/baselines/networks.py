@@ -17,12 +17,19 @@ def mnist() -> nn.Module:
     return net
 
 
-def untuned() -> nn.Module:
-    """A network that nothing was tuned on. Every contender runs it exactly as written."""
+def lenet() -> nn.Module:
+    """Nothing was tuned on this or `mlp`. Every contender runs them exactly as written."""
     return nn.Sequential(
         *(nn.Conv2d(1, 20, 5), nn.ReLU(), nn.MaxPool2d(2)),
         *(nn.Conv2d(20, 50, 5), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten()),
         *(nn.Linear(800, 500), nn.ReLU(), nn.Linear(500, 10)),
+    )
+
+
+def mlp() -> nn.Module:
+    return nn.Sequential(
+        nn.Flatten(),
+        *(nn.Linear(784, 300), nn.ReLU(), nn.Linear(300, 100), nn.ReLU(), nn.Linear(100, 10)),
     )
 
 

@@ -1,4 +1,4 @@
-"""usage: stock_keras.py (mnist|untuned|alexnet) DATA_DIR BATCH_SIZE EPOCHS"""
+"""usage: stock_keras.py (mnist|lenet|mlp|alexnet) DATA_DIR BATCH_SIZE EPOCHS"""
 
 import sys
 
@@ -12,7 +12,9 @@ relu, same = {"activation": "relu"}, {"activation": "relu", "padding": "same"}
 if name == "mnist":
     layers = [Input((28, 28, 1)), Conv2D(32, 3, **relu), MaxPooling2D(2)]
     layers += [Flatten(), Dense(128, **relu)]
-elif name == "untuned":
+elif name == "mlp":
+    layers = [Input((28, 28, 1)), Flatten(), Dense(300, **relu), Dense(100, **relu)]
+elif name == "lenet":
     layers = [Input((28, 28, 1)), Conv2D(20, 5, **relu), MaxPooling2D(2)]
     layers += [Conv2D(50, 5, **relu), MaxPooling2D(2), Flatten(), Dense(500, **relu)]
 else:

@@ -1,4 +1,4 @@
-"""usage: stock_lightning.py fence | (mnist|untuned) DATA_DIR BATCH_SIZE EPOCHS"""
+"""usage: stock_lightning.py fence | (mnist|lenet|mlp) DATA_DIR BATCH_SIZE EPOCHS"""
 
 import sys
 

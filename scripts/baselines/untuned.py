@@ -1,4 +1,4 @@
-"""The untuned network as a user would add it to the template."""
+"""An untuned network as a user would add it to the template."""
 
 import networks
 
@@ -6,6 +6,6 @@ from losslab.models import Classifier
 
 
 class Untuned(Classifier):
-    def __init__(self, input_shape, optimizer=None):
+    def __init__(self, input_shape, name, optimizer=None):
         super().__init__(input_shape, optimizer)
-        self.net = networks.untuned()
+        self.net = getattr(networks, name)()
