@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from PIL import Image
 from torch.utils.data import DataLoader, TensorDataset
 
-from losslab.data.batches import Samples, batches
+from losslab.data.batches import FullBatch, Samples, batches
 from losslab.data.image_folder import ImageFolderData
 from losslab.data.splits import stratified_order, take_fold
 from losslab.errors import UsageError
@@ -37,6 +37,24 @@ def test_indexed_batches_equal_a_plain_loaders(count, batch_size):
     expected = [tuple(batch) for batch in DataLoader(TensorDataset(x, y), batch_size, shuffle=True)]
     torch.manual_seed(0)
     torch.testing.assert_close(list(batches(Samples(x, y), batch_size, shuffle=True)), expected)
+
+
+def test_samples_work_in_any_loader_and_follow_a_subclass():
+    class Shifted(Samples):
+        def __getitem__(self, index):
+            x, y = super().__getitem__(index)
+            return x + 100, y
+
+    x, y = torch.rand(4, 3), torch.arange(4)
+    halves = Samples(x[:2], y[:2]) + Samples(x[2:], y[2:])
+    for loader in (DataLoader(Samples(x, y), 4), batches(halves, 4)):
+        torch.testing.assert_close(list(loader), [(x, y)])
+    torch.testing.assert_close(list(batches(Shifted(x, y), 4)), [(x + 100, y)])
+
+
+def test_a_step_that_changes_a_full_batch_leaves_the_data_alone():
+    loader = FullBatch(torch.zeros(2), torch.zeros(2), times=3)
+    assert [x.add_(1).sum() + y.add_(1).sum() for x, y in loader] == [4, 4, 4]
 
 
 def files_of(data, split):

@@ -1,13 +1,12 @@
 """Batches from tensors in memory, with one indexing a batch and no work for each sample."""
 
 from collections.abc import Callable, Iterator
-from itertools import repeat
 from typing import Any
 
 import torch
 from pytorch_lightning import LightningDataModule
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, default_collate
 
 Batch = tuple[Tensor, Tensor]
 
@@ -25,13 +24,34 @@ class Samples(Dataset[Batch]):
     def __len__(self) -> int:
         return len(self.y)
 
-    def __getitem__(self, index: int) -> Batch:
-        x, y = self.__getitems__([index])
-        return x[0], y[0]
-
-    def __getitems__(self, indices: list[int]) -> Batch:  # DataLoader prefers this
+    def gather(self, indices: list[int]) -> Batch:
         index = torch.tensor(indices).to(self.y.device, non_blocking=True)
         return self.transform(self.x.index_select(0, index)), self.y.index_select(0, index)
+
+    def __getitem__(self, index: int) -> Batch:
+        return Gathered(self.gather([index]))[0]
+
+    def __getitems__(self, indices: list[int]) -> Any:  # DataLoader prefers this
+        if type(self).__getitem__ is not Samples.__getitem__:
+            return [self[index] for index in indices]
+        return Gathered(self.gather(indices))
+
+
+class Gathered:
+    """A batch that `collate` takes whole, and that any other loader can take sample by sample."""
+
+    def __init__(self, batch: Batch) -> None:
+        self.batch = batch
+
+    def __len__(self) -> int:
+        return len(self.batch[1])
+
+    def __getitem__(self, index: int) -> Batch:
+        return self.batch[0][index], self.batch[1][index]
+
+
+def collate(samples: Any) -> Any:
+    return samples.batch if isinstance(samples, Gathered) else default_collate(samples)
 
 
 def batches(samples: Samples, batch_size: int, shuffle: bool = False, workers: int = 0) -> Any:
@@ -40,7 +60,7 @@ def batches(samples: Samples, batch_size: int, shuffle: bool = False, workers: i
         samples,
         batch_size=batch_size,
         shuffle=shuffle,
-        collate_fn=unchanged,
+        collate_fn=collate,
         num_workers=workers,
         # Stated, because under the joblib launcher the default is one that workers crash in.
         multiprocessing_context="fork" if workers else None,
@@ -58,7 +78,8 @@ class FullBatch:
         return self.times
 
     def __iter__(self) -> Iterator[Batch]:
-        return repeat((self.dataset.x, self.dataset.y), self.times)
+        for _ in range(self.times):  # copies, as a step may change its batch in place
+            yield self.dataset.x.clone(), self.dataset.y.clone()
 
 
 def device_of(data: LightningDataModule) -> torch.device:

@@ -75,7 +75,7 @@ class PictureFiles(Samples):
         super().__init__(files, labels, data.to_input)
         self.read = data.read
 
-    def __getitems__(self, indices: list[int]) -> Batch:
+    def gather(self, indices: list[int]) -> Batch:
         pixels = torch.stack([self.read(str(self.x[index])) for index in indices])
         return self.transform(pixels), self.y[indices]
 
