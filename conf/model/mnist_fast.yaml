@@ -1,3 +1,3 @@
 _target_: losslab.models.mnist.FastCNN
-widths: [24, 48, 256]  # two convolutions and a dense layer
+widths: [16, 48, 256]  # two convolutions and a dense layer
 label_smoothing: 0.1

@@ -31,7 +31,7 @@ class FastCNN(Classifier):
         self,
         input_shape: list[int],
         num_classes: int,
-        widths: Sequence[int] = (24, 48, 256),
+        widths: Sequence[int] = (16, 48, 256),
         label_smoothing: float = 0.1,
         optimizer: OptimizerConfig = None,
     ) -> None:
