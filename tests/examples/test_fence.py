@@ -33,9 +33,15 @@ def test_the_field_at_four_ninths_and_a_third(function, inner):
     )
 
 
-def test_the_fast_forward_is_torchvisions_mlp():
+@pytest.mark.parametrize(
+    ("activation", "is_fast"), [(None, True), (torch.nn.GELU(), True), (torch.nn.Softmax(1), False)]
+)
+def test_the_fast_forward_is_the_net_also_after_an_edit(activation, is_fast):
     model, x = FenceMLP([2]), torch.rand(9, 2)
     assert sum(weight.numel() for weight in model.parameters()) == 111
+    model.net[0][1] = activation or model.net[0][1]
+    model.on_train_epoch_start()
+    assert bool(model.chain) == is_fast
     torch.testing.assert_close(model(x), model.net(x))
 
 

@@ -21,6 +21,8 @@ READ_EVERY = 1.0  # seconds; reading a value waits for the GPU, so steps only qu
 
 
 class History(Callback):
+    takes_many_steps = True  # see models/many_steps.py
+
     def __init__(self, monitor: Monitor | None = None) -> None:
         self.monitor = monitor or Monitor()
         self.rows: list[Row] = []

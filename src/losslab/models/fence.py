@@ -1,6 +1,7 @@
 """The fence example's MLP, alone and as many replicas trained at once."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,27 +12,37 @@ from torchvision.ops import MLP
 from losslab.analysis.history import Row
 from losslab.errors import require
 from losslab.models.many_steps import ManySteps
+from losslab.models.speed import has_hooks
 from losslab.models.supervised import OptimizerConfig
+
+BY_VALUE = (nn.ELU, nn.GELU, nn.LeakyReLU, nn.ReLU, nn.Sigmoid, nn.SiLU, nn.Tanh)
 
 
 def fence_net(input_shape: list[int], hidden: Sequence[int]) -> nn.Sequential:
     require(len(input_shape) == 1, f"model needs a table, but data has the shape {input_shape}")
     require(all(width >= 1 for width in hidden), "model.hidden must hold widths of 1 or more")
-    return nn.Sequential(
-        MLP(input_shape[0], [*hidden, 1], activation_layer=nn.LeakyReLU), nn.Tanh()
-    )
+    leaky = partial(nn.LeakyReLU, inplace=True)
+    return nn.Sequential(MLP(input_shape[0], [*hidden, 1], activation_layer=leaky), nn.Tanh())
 
 
-def linear_layers(net: nn.Module) -> list[nn.Linear]:
-    return [layer for layer in net.modules() if isinstance(layer, nn.Linear)]
+def chain_of(net: nn.Module) -> list[nn.Module]:
+    """The layers in order, if `run_chain` would compute what `net` does. Otherwise none."""
+    parts = [part for _, part in net.named_modules(remove_duplicate=False)]
+    chain = [part for part in parts if type(part) not in (nn.Sequential, MLP)]
+    chain = [part for part in chain if not (type(part) is nn.Dropout and part.p == 0)]
+    known = (type(p) in BY_VALUE or (type(p) is nn.Linear and p.bias is not None) for p in chain)
+    return chain if all(known) and not any(map(has_hooks, parts)) else []
 
 
-def run_layers(layers: list[tuple[Tensor, Tensor]], x: Tensor, affine: Any) -> Tensor:
-    """What `fence_net` computes, with samples on the last axis, where narrow layers are faster."""
-    for weight, bias in layers[:-1]:
-        x = F.leaky_relu_(affine(bias, weight, x))
-    weight, bias = layers[-1]
-    return affine(bias, weight, x).tanh().mT
+def run_chain(chain: list[nn.Module], x: Tensor, affine: Callable[[Any, Tensor], Tensor]) -> Tensor:
+    """With samples on the last axis of `x`, where narrow layers are faster."""
+    for layer in chain:
+        x = affine(layer, x) if type(layer) is nn.Linear else layer.forward(x)
+    return x.mT
+
+
+def affine(layer: nn.Linear, x: Tensor) -> Tensor:
+    return torch.addmm(layer.bias.unsqueeze(1), layer.weight, x)
 
 
 class FenceMLP(ManySteps):
@@ -43,12 +54,18 @@ class FenceMLP(ManySteps):
     ) -> None:
         super().__init__(input_shape, optimizer)
         self.net = fence_net(input_shape, hidden)
-        self.layers = linear_layers(self.net)
+        self.chain: list[nn.Module] = []  # filled during a training epoch
         self.single_threaded = max(hidden, default=1) <= 32  # sharing out would cost more
 
     def forward(self, x: Tensor) -> Tensor:  # (n, 2) -> (n, 1)
-        layers = [(layer.weight, layer.bias.unsqueeze(1)) for layer in self.layers]
-        return run_layers(layers, x.T, torch.addmm)
+        return run_chain(self.chain, x.T, affine) if self.chain else self.net(x)
+
+    def on_train_epoch_start(self) -> None:
+        self.chain = chain_of(self.net) if self.speed_up_layers else []
+
+    def on_train_epoch_end(self) -> None:
+        super().on_train_epoch_end()
+        self.chain = []
 
 
 class Replicas(ManySteps):
@@ -66,16 +83,19 @@ class Replicas(ManySteps):
         super().__init__(input_shape, optimizer)
         require(1 <= replicas <= 4096, "model.replicas must be from 1 to 4096")
         self.replicas = replicas
-        nets = [linear_layers(fence_net(input_shape, hidden)) for _ in range(replicas)]
-        depths = list(zip(*nets, strict=True))
+        chains = [chain_of(fence_net(input_shape, hidden)) for _ in range(replicas)]
+        require(chains[0], "replicas take only Linear layers with biases and plain activations")
+        self.chain = chains[0]  # for the order and the activations
+        depths: list[Any] = [at for at in zip(*chains, strict=True) if type(at[0]) is nn.Linear]
         # (replicas, out, in) and (replicas, out, 1)
         self.weights = nn.ParameterList(torch.stack([n.weight for n in at]) for at in depths)
         self.biases = nn.ParameterList(torch.stack([n.bias[:, None] for n in at]) for at in depths)
         self.curves: dict[str, Tensor] = {}  # each replica's own: (epochs, replicas)
 
     def forward(self, x: Tensor) -> Tensor:  # (n, 2) -> (replicas, n, 1)
-        layers = list(zip(self.weights, self.biases, strict=True))
-        return run_layers(layers, x.T.contiguous().expand(self.replicas, -1, -1), torch.baddbmm)
+        pairs = zip(self.biases, self.weights, strict=True)
+        x = x.T.contiguous().expand(self.replicas, -1, -1)
+        return run_chain(self.chain, x, lambda _, x: torch.baddbmm(*next(pairs), x))
 
     def score(self, output: Tensor, target: Tensor) -> dict[str, Tensor]:
         total = F.mse_loss(output, target.expand_as(output), reduction="sum") / len(target)

@@ -1,44 +1,72 @@
-"""Faster forms of standard layers. The function, the parameters and their names stay the same."""
+"""Faster `forward`s for standard layers. Classes, order, parameters and their layout all stay."""
 
+import math
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 
-class OneDNNLinear(nn.Linear):
-    """Trains through oneDNN, which can be twice as fast as torch's default on a CPU."""
+def channels_last(layer: nn.Conv2d, x: Tensor) -> Tensor:
+    """The filters' layout decides the output's, and pooling is far faster in this one."""
+    return layer._conv_forward(x, layer.weight.to(memory_format=torch.channels_last), layer.bias)
 
-    def forward(self, x: Tensor) -> Tensor:
-        plain = x.is_cpu and x.dim() == 2 and x.dtype == self.weight.dtype == torch.float32
-        rewritten = torch.is_autocast_enabled("cpu") or torch.compiler.is_compiling()
-        if self.training and plain and not rewritten:
-            return F.linear(x.contiguous().to_mkldnn(), self.weight, self.bias).to_dense()
-        return super().forward(x)
+
+def through_onednn(layer: nn.Linear, x: Tensor) -> Tensor:
+    """As a 1 x 1 convolution, which torch gives to oneDNN: up to twice as fast on a CPU."""
+    fits = x.shape[1:] == layer.weight.shape[1:] and len(x) >= 16 and x.dtype == torch.float32
+    if not (fits and x.is_cpu) or torch.is_autocast_enabled("cpu") or torch.compiler.is_compiling():
+        return F.linear(x, layer.weight, layer.bias)
+    # The weights are the pictures and the batch is the filters, as oneDNN copies its filters.
+    pictures = layer.weight.reshape(math.gcd(len(layer.weight), 2), 1, -1, x.shape[1])
+    filters = x.reshape(len(x), 1, 1, -1)
+    y = F.conv2d(pictures.permute(0, 3, 1, 2), filters.permute(0, 3, 1, 2))  # (2, n, 1, out / 2)
+    y = y.transpose(0, 1).reshape(len(x), -1).contiguous()
+    return y if layer.bias is None else y + layer.bias
+
+
+def pool_first(net: nn.Sequential, x: Any) -> Any:
+    """ReLU and max pooling commute, and after pooling there are a quarter of the values."""
+    layers = list(net)
+    for at in range(1, len(layers) - 1):
+        before, relu, pool = three = layers[at - 1 : at + 2]
+        fits = type(relu) is nn.ReLU and type(pool) is nn.MaxPool2d and not pool.return_indices
+        # Only where nothing else sees the tensors between them.
+        if fits and type(before) in (nn.Conv2d, nn.BatchNorm2d) and not any(map(has_hooks, three)):
+            layers[at : at + 2] = pool, relu
+    for layer in layers:
+        x = layer(x)
+    return x
+
+
+def has_hooks(layer: nn.Module) -> bool:
+    forward = layer._forward_hooks or layer._forward_pre_hooks
+    return bool(forward or layer._backward_hooks or layer._backward_pre_hooks)
+
+
+def faster_form(layer: nn.Module) -> Callable[[Any, Any], Any] | None:
+    if type(layer) is nn.Conv2d:
+        return channels_last
+    if type(layer) is nn.Linear and layer.weight.numel() >= 100_000:
+        return through_onednn if torch.backends.mkldnn.is_available() else None
+    if type(layer) is nn.Sequential and nn.MaxPool2d in map(type, layer):
+        return pool_first
+    return None
 
 
 def speed_up(model: nn.Module, fails: Callable[[], object]) -> None:
-    """In place. `fails` tries the model on an example."""
-    for layer in list(model.modules()):
-        large = type(layer) is nn.Linear and layer.weight.numel() >= 100_000
-        if large and torch.backends.mkldnn.is_available():
-            layer.__class__ = OneDNNLinear
-        if type(layer) is nn.Sequential:
-            pool_first(layer)
-
-    filters = [layer.weight for layer in model.modules() if isinstance(layer, nn.Conv2d)]
-    originals = [weight.data for weight in filters]
-    for weight in filters:
-        weight.data = weight.data.to(memory_format=torch.channels_last)
-    if filters and fails():  # as a `forward` does that calls `view` on a convolution's output
-        for weight, original in zip(filters, originals, strict=True):
-            weight.data = original
+    """In place, until `restore`. `fails` tries the model on an example."""
+    for layer in model.modules():
+        if "forward" not in vars(layer) and (form := faster_form(layer)):
+            layer.forward = partial(form, layer)
+    if any(type(layer) is nn.Conv2d for layer in model.modules()) and fails():
+        restore(model, (channels_last,))  # a `forward` calls `view` on a convolution's output
 
 
-def pool_first(layers: nn.Sequential) -> None:
-    """ReLU and max pooling commute, and after pooling there are a quarter of the values."""
-    for at in range(len(layers) - 1):
-        relu, pool = layers[at], layers[at + 1]
-        if type(relu) is nn.ReLU and type(pool) is nn.MaxPool2d and not pool.return_indices:
-            layers[at], layers[at + 1] = pool, relu
+def restore(model: nn.Module, forms: tuple = (channels_last, through_onednn, pool_first)) -> None:
+    for layer in model.modules():
+        if getattr(layer.forward, "func", None) in forms:
+            del layer.forward

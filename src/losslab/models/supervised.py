@@ -1,17 +1,16 @@
 """The step that training, validation and testing share."""
 
-import inspect
 from collections import defaultdict
 from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
-from hydra.utils import get_class
 from pytorch_lightning import LightningModule
 from torch import Tensor, nn
 
 from losslab.data.batches import Batch
-from losslab.models.speed import speed_up
+from losslab.models.optimizers import make_optimizer
+from losslab.models.speed import restore, speed_up
 
 # Plain data, such as {"_target_": "torch.optim.SGD", "lr": 0.1}. None is Adam at its defaults.
 OptimizerConfig = dict[str, Any] | None
@@ -83,17 +82,15 @@ class Supervised(LightningModule):
     def setup(self, stage: str) -> None:
         self.scores.clear()
         if self.speed_up_layers:
-            self.speed_up_layers = False  # once is enough
             speed_up(self, self.example_error)
 
+    def teardown(self, stage: str) -> None:
+        restore(self)
+
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        options = dict(self.optimizer_config)
-        kind = get_class(options.pop("_target_"))
-        can_fuse = "fused" in inspect.signature(kind).parameters and not options.get("foreach")
         # Lightning cannot clip fused gradients under float16's loss scaling.
-        if can_fuse and not (self._trainer and self.trainer.precision == "16-mixed"):
-            options.setdefault("fused", True)  # one kernel for all parameters
-        return kind(self.parameters(), **options)
+        scaled = self._trainer is not None and self.trainer.precision == "16-mixed"
+        return make_optimizer(self.optimizer_config, list(self.parameters()), fuse=not scaled)
 
     def misfit(self, facts: dict[str, Any]) -> str | None:
         """Why this model cannot train on data with these facts, if it cannot."""
