@@ -21,6 +21,8 @@ DATA = Path(os.environ.get("LOSSLAB_DATA", "data")).resolve()
 # Job -> the folder of pictures that it needs, how many are for training, and their size.
 PICTURES = dict.fromkeys(["verbs", "images"], ("small", 10_000, (28, 28)))
 PICTURES["alexnet"] = ("pictures", 1280, (500, 375))  # typical of ImageNet
+# Job -> the job and contender that it is held against, and how many such runs it replaces.
+REPLACES = {"mnist_fast": ("mnist", "Keras", 1), "fence_study": ("fence", "bare loop", 32)}
 COPY_200_TIMES = """import shutil, sys
 for n in range(200): shutil.copytree(sys.argv[1], f"{sys.argv[1]}-copies/{n}")"""
 
@@ -157,16 +159,20 @@ def main() -> None:
 
     print("| job | contender | median s | range | times as long | peak GB | test score |")
     print("| --- | --- | --- | --- | --- | --- | --- |")
+    done: dict[str, dict[str, list]] = {}
     with tempfile.TemporaryDirectory() as folder:
         for job in options.jobs or known:
             if job in PICTURES:
                 make_pictures(Path(folder, PICTURES[job][0]), *PICTURES[job][1:])
-            results = defaultdict(list)
+            results = done[job] = defaultdict(list)
             for seed in range(5 if job == "mnist_fast" else options.repeats):
                 for name, command in known[job].items():  # in turn, so that drift hits all alike
                     words = [str(word).replace("{seed}", str(seed)) for word in command]
                     results[name].append(measure(words, folder))
             results.pop("", None)  # a step that only prepares the next
+            other, name, times = REPLACES.get(job, ("", "", 0))
+            for seconds, *rest in done.get(other, {}).get(name, []):
+                results[f"{name} on {other}, x {times}"].append((seconds * times, *rest))
             ours = results.get("losslab")
             for name, measured in results.items():
                 seconds, peaks, outputs = zip(*measured, strict=True)

@@ -30,7 +30,7 @@ class Net(Classifier):
     def __init__(self, optimizer=None):
         super().__init__([1, 8, 8], optimizer)
         self.features = nn.Sequential(
-            nn.Conv2d(1, 4, 1), nn.Conv2d(4, 24, 3), nn.ReLU(inplace=True), nn.MaxPool2d(2)
+            nn.Conv2d(1, 4, 3), nn.Conv2d(4, 24, 1), nn.ReLU(inplace=True), nn.MaxPool2d(2)
         )
         self.head = nn.Linear(216, 512)
 
@@ -79,6 +79,7 @@ def test_fast_layers_give_the_plain_outputs_and_gradients(kind):
     assert "forward" in vars(fast.features) and "forward" in vars(fast.head)
     for model in (plain, fast):
         model.step(batch, "train").backward()
+    assert all(weight.grad.stride() == weight.stride() for weight in fast.parameters())
     torch.testing.assert_close(fast(batch[0]), plain(batch[0]))
     torch.testing.assert_close(
         *({k: v.grad for k, v in m.named_parameters()} for m in (fast, plain))

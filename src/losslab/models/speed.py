@@ -12,7 +12,9 @@ from torch import Tensor, nn
 
 def channels_last(layer: nn.Conv2d, x: Tensor) -> Tensor:
     """The filters' layout decides the output's, and pooling is far faster in this one."""
-    return layer._conv_forward(x, layer.weight.to(memory_format=torch.channels_last), layer.bias)
+    # Flattening gives the gradient the weight's strides also on axes of size 1, as DDP wants.
+    filters = layer.weight.flatten().view_as(layer.weight).to(memory_format=torch.channels_last)
+    return layer._conv_forward(x, filters, layer.bias)
 
 
 def through_onednn(layer: nn.Linear, x: Tensor) -> Tensor:
