@@ -223,8 +223,9 @@ def test_a_tiny_model_gets_one_thread_and_the_next_job_gets_them_back():
     program = """
 import torch, types
 from losslab.tuning import tune_process
-torch.set_num_threads(3)
-for model in (None, types.SimpleNamespace(single_threaded=True), object()):
+tune_process()
+torch.set_num_threads(3)  # a user's own choice
+for model in (object(), types.SimpleNamespace(single_threaded=True), None):
     tune_process(model)
     print(torch.get_num_threads())
 """

@@ -10,6 +10,7 @@ from functools import cache
 
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 HEAP = 4 << 30  # address space, not memory: a page counts only once it is used
+threads_before: list[int] = []  # what a single-threaded model gave up, for a sweep's next job
 
 
 def tune_process(model: object = None) -> None:
@@ -18,15 +19,11 @@ def tune_process(model: object = None) -> None:
     if torch := sys.modules.get("torch"):
         # Adam's averages for dead units decay below 1e-38, where a CPU's arithmetic is slow.
         torch.set_flush_denormal(True)
-        usual = usual_threads()  # which a sweep's next job gets back
-        wanted = 1 if getattr(model, "single_threaded", False) else usual
-        if wanted != torch.get_num_threads():
-            torch.set_num_threads(wanted)
-
-
-@cache
-def usual_threads() -> int:
-    return sys.modules["torch"].get_num_threads()
+        if threads_before:
+            torch.set_num_threads(threads_before.pop())
+        if getattr(model, "single_threaded", False):
+            threads_before.append(torch.get_num_threads())
+            torch.set_num_threads(1)
 
 
 @cache
