@@ -165,12 +165,18 @@ def fitted(kind, optimizer, own, settings):
     return result, model.automatic_optimization
 
 
+class FreezesTheBias(pl.Callback):
+    def on_before_optimizer_step(self, trainer, module, optimizer):
+        module.net.bias.grad = None
+
+
 @pytest.mark.parametrize(
     ("optimizer", "settings"),
     [
         ({}, {}),
         ({}, {"max_steps": 5}),
         ({}, {"callbacks": [History()]}),
+        ({}, {"callbacks": [FreezesTheBias()]}),
         ({"_target_": "torch.optim.LBFGS", "max_iter": 2}, {}),
     ],
 )
@@ -206,7 +212,8 @@ class ZeroesTheBias(pl.Callback):
     ],
 )
 def test_whatever_has_a_say_in_each_step_gets_lightnings_loop(own, settings):
-    torch.testing.assert_close(*(fitted(k, {}, own, settings) for k in (ManySteps, Regressor)))
+    plain = fitted(Regressor, {"fused": False}, own, settings)
+    torch.testing.assert_close(fitted(ManySteps, {}, own, settings), plain)
 
 
 @pytest.mark.parametrize("clipping", [(None, 1.0), (1.0, None)])

@@ -4,6 +4,7 @@ from typing import Any
 import torch
 from pytorch_lightning import Callback
 from pytorch_lightning.callbacks import GradientAccumulationScheduler, StochasticWeightAveraging
+from pytorch_lightning.utilities.model_helpers import is_overridden
 from torch import Tensor
 
 from losslab.data.batches import Batch
@@ -82,8 +83,7 @@ class ManySteps(Regressor):
 
 
 def overrides(owner: object, base: type) -> bool:
-    hooks = {name: getattr(owner, name) for name in SKIPPED if hasattr(base, name)}
-    return any(getattr(v, "__func__", v) is not getattr(base, k) for k, v in hooks.items())
+    return any(is_overridden(name, owner, base) for name in SKIPPED if hasattr(base, name))
 
 
 def follows_each_step(callback: Callback) -> bool:

@@ -46,6 +46,6 @@ def lay_out_gradients(optimizer: Optimizer, args: tuple, kwargs: dict) -> tuple[
     loss = closure() if closure else None  # Lightning's makes the gradients, and calls the hooks
     for group in optimizer.param_groups:
         for weight in group["params"]:
-            if (gradient := weight.grad) is not None and gradient.stride() != weight.stride():
-                weight.grad = laid_out_like(weight, gradient)
+            if weight.grad is not None:
+                weight.grad = laid_out_like(weight, weight.grad)
     return args[:1], {"closure": lambda: loss}
