@@ -6,7 +6,7 @@ hydra:
   output_subdir: null  # Hydra would write .hydra/ before the folder is known to be free
   callbacks:
     report:
-      _target_: losslab.sweeps.NoteFolder
+      _target_: losslab.engine.sweeps.NoteFolder
   help:
     template: |
       usage: losslab train [experiment=NAME] [GROUP=OPTION...] [KEY=VALUE...]

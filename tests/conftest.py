@@ -9,7 +9,7 @@ from helpers import TOY, write_idx
 from hypothesis import settings
 
 from losslab.cli import execute
-from losslab.run import Run
+from losslab.runs.folder import Run
 
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -28,7 +28,7 @@ def generated_data(tmp_path_factory):
 def untuned():
     """The command line's process-wide settings are for the tests that start a real process."""
     with pytest.MonkeyPatch.context() as patch:
-        for caller in ("training", "commands.resume"):
+        for caller in ("engine.fit", "commands.resume"):
             patch.setattr(f"losslab.{caller}.tune_process", lambda *_: None)
         yield
 

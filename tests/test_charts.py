@@ -8,7 +8,7 @@ from toy import PlainData, PlainModule
 from losslab.callbacks import Checkpoints, History, LossChart, StepDecay
 from losslab.plots.curves import loss_figure
 from losslab.plots.style import save_figure
-from losslab.run import Run
+from losslab.runs.folder import Run
 
 
 def history(losses, **more):

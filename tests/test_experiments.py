@@ -6,9 +6,9 @@ import pytest
 from helpers import column, make_pictures
 from hydra import compose, initialize_config_dir
 
-from losslab import build
-from losslab.config import CONF, check, plain
-from losslab.run import Run
+from losslab.config.settings import CONF, check, plain
+from losslab.engine import build
+from losslab.runs.folder import Run
 
 
 def options(group):

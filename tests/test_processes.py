@@ -15,7 +15,7 @@ from helpers import CRASH, TOY, assert_same_training, column, finish, start, str
 from PIL import Image
 from toy import table
 
-from losslab.run import Run
+from losslab.runs.folder import Run
 
 pytestmark = pytest.mark.slow
 

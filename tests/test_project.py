@@ -9,8 +9,8 @@ import pytest
 from helpers import ROOT, Sandbox, snapshot
 
 from losslab.cli import VERBS
-from losslab.config import PACKAGE
-from losslab.run import Run
+from losslab.config.settings import PACKAGE
+from losslab.runs.folder import Run
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 TUTORIAL = (ROOT / "docs/your-project.md").read_text()

@@ -9,8 +9,8 @@ import pytest
 from helpers import TOY, snapshot
 
 from losslab.errors import Failure
-from losslab.history_files import read_history
-from losslab.run import Run
+from losslab.runs.folder import Run
+from losslab.runs.foreign import read_history
 
 EXPECTED = [
     {"epoch": 0, "train/loss": 1.5, "val/loss": 1.25},

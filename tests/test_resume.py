@@ -6,7 +6,7 @@ import pytest
 import torch
 from helpers import CRASH, assert_same_training, column, make_pictures, snapshot, weights
 
-from losslab.run import Run
+from losslab.runs.folder import Run
 
 
 @pytest.mark.parametrize(

@@ -17,9 +17,9 @@ from toy import ToyPictures, ToyTable
 
 from losslab.callbacks import History
 from losslab.models import Classifier, Regressor
-from losslab.models.many_steps import ManySteps
 from losslab.models.optimizers import make_optimizer
 from losslab.models.speed import through_onednn
+from losslab_examples.fence.many_steps import ManySteps
 
 QUIET = dict.fromkeys(
     ["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False
@@ -229,7 +229,7 @@ def test_the_step_count_goes_on_when_a_resume_changes_the_kind_of_loop(cli, trai
 def test_a_tiny_model_gets_one_thread_and_the_next_job_gets_them_back():
     program = """
 import torch, types
-from losslab.tuning import tune_process
+from losslab.engine.speed import tune_process
 tune_process()
 torch.set_num_threads(3)  # a user's own choice
 for model in (object(), types.SimpleNamespace(single_threaded=True), None):

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from helpers import CRASH, TOY, column, events, scalars, snapshot, strict_json, weights
 from toy import PlainModule, ToyClassifier, ToyPictures, table
 
-from losslab.run import Run
+from losslab.runs.folder import Run
 
 
 def test_the_folder_follows_the_contract(classifier):

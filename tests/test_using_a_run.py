@@ -11,7 +11,7 @@ from helpers import make_pictures, snapshot, weights
 from PIL import Image
 from toy import ToyClassifier, noisy_pictures
 
-from losslab.plane import direction
+from losslab.engine.loss_surface import direction
 
 
 def rows_of(text):

@@ -7,10 +7,10 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from losslab.data.batches import Samples
+from losslab.data.full_batch import FullBatchData
 from losslab.data.images import ImageData
-from losslab.data.table import TableData
 from losslab.models import Classifier, Regressor
-from losslab.models.many_steps import ManySteps
+from losslab_examples.fence.many_steps import ManySteps
 
 
 def noisy_pictures(count, seed):
@@ -45,7 +45,7 @@ def table(count, seed):
     return x, x @ torch.tensor([[2.0], [-1.0]])
 
 
-class ToyTable(TableData):
+class ToyTable(FullBatchData):
     def __init__(self):
         splits = {"train": table(30, 0), "val": table(11, 1), "test": table(7, 2)}
         super().__init__(["a", "b"], splits, steps_per_epoch=2)

@@ -1,4 +1,4 @@
-_target_: losslab.data.fashion_mnist.FashionMNISTData
+_target_: losslab.data.idx.IdxData
 data_dir: ${paths.data}
 size: 28
 channels: 1

@@ -1,4 +1,4 @@
-_target_: losslab.data.fence.FenceData
+_target_: losslab_examples.fence.data.FenceData
 function: arc  # diagonal, arc or saddle
 split: fence  # random validates on the training columns, which hides the failure
 train_size: 800

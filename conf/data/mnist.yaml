@@ -2,4 +2,4 @@ defaults:
   - fashion_mnist  # the same settings
   - _self_
 
-_target_: losslab.data.mnist.MNISTData
+_target_: losslab_examples.mnist.data.MNISTData

@@ -11,4 +11,4 @@ trainer:
 
 callbacks:
   fence_figures:
-    _target_: losslab.callbacks.fence_figures.FenceFigures
+    _target_: losslab_examples.fence.figures.FenceFigures

@@ -14,5 +14,5 @@ trainer:
 
 callbacks:
   loss_grid:
-    _target_: losslab.callbacks.loss_grid.LossGrid
+    _target_: losslab_examples.linear.figures.LossGrid
     w: [0.0, 4.0, 0.1]  # first, last, step

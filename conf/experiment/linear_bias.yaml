@@ -14,6 +14,6 @@ trainer:
 
 callbacks:
   loss_grid:
-    _target_: losslab.callbacks.loss_grid.LossGrid
+    _target_: losslab_examples.linear.figures.LossGrid
     w: [0.0, 3.9, 0.1]  # first, last, step
     b: [-2.0, 1.9, 0.1]

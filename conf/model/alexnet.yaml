@@ -1,4 +1,4 @@
-_target_: losslab.models.alexnet.AlexNet
+_target_: losslab_examples.alexnet.model.AlexNet
 width: 1.0
 dropout: 0.5
 init: glorot

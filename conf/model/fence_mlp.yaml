@@ -1,2 +1,2 @@
-_target_: losslab.models.fence.FenceMLP
+_target_: losslab_examples.fence.model.FenceMLP
 hidden: [4, 10, 4]

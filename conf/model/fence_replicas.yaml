@@ -1,3 +1,3 @@
-_target_: losslab.models.fence.Replicas
+_target_: losslab_examples.fence.model.Replicas
 replicas: 32
 hidden: [4, 10, 4]

@@ -1,4 +1,4 @@
-_target_: losslab.models.linear.Line
+_target_: losslab_examples.linear.model.Line
 bias: true
 w: 0.5  # where the descent starts
 b: -1.8

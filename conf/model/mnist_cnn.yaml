@@ -1,1 +1,1 @@
-_target_: losslab.models.mnist.MnistCNN
+_target_: losslab_examples.mnist.model.MnistCNN

@@ -9,10 +9,10 @@ from pathlib import Path
 from hydra.errors import HydraException, MissingConfigException
 from omegaconf.errors import OmegaConfBaseException
 
-from losslab import signals
 from losslab.console import set_up_logging
+from losslab.engine import signals
+from losslab.engine.speed import tune_process
 from losslab.errors import Failure, UsageError, missing_extra
-from losslab.tuning import tune_process
 
 log = logging.getLogger(__name__)
 

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from losslab.models.alexnet import AlexNet
+from losslab_examples.alexnet.model import AlexNet
 
 
 def test_the_parameter_count_is_the_papers():

@@ -4,9 +4,9 @@ import torch
 import torch.nn.functional as F
 from helpers import CRASH, assert_same_training, column
 
-from losslab.data.fence import FenceData
-from losslab.models.fence import FenceMLP, Replicas, fence_net
-from losslab.plots.fence import rank_correlation
+from losslab_examples.fence.data import FenceData
+from losslab_examples.fence.model import FenceMLP, Replicas, fence_net
+from losslab_examples.fence.plots import rank_correlation
 
 
 def on_slats(x):

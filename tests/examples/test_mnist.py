@@ -12,10 +12,10 @@ import torch
 from PIL import Image, ImageDraw, ImageOps
 from torchvision.datasets import MNIST
 
-from losslab.data.fashion_mnist import FashionMNISTData
-from losslab.data.mnist import MNISTData
+from losslab.data.idx import IdxData
 from losslab.errors import Failure
-from losslab.models.mnist import MnistCNN
+from losslab_examples.mnist.data import MNISTData
+from losslab_examples.mnist.model import MnistCNN
 
 
 def test_the_network_and_its_initialisation():
@@ -72,7 +72,7 @@ def test_only_mnist_inverts_a_picture():
     image.paste(0, (12, 4, 16, 24))
     image.save("one.png")
     assert MNISTData().read("one.png")[0, 0, 0] == 0
-    assert FashionMNISTData().read("one.png")[0, 0, 0] == 255
+    assert IdxData().read("one.png")[0, 0, 0] == 255
 
 
 @pytest.mark.slow

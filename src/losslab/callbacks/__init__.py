@@ -4,7 +4,6 @@ from losslab.callbacks.board import Board, TensorBoard
 from losslab.callbacks.chart import LossChart
 from losslab.callbacks.checkpoints import Checkpoints
 from losslab.callbacks.history import History
-from losslab.callbacks.keep_signals import KeepSignals
 from losslab.callbacks.progress import Progress
 from losslab.callbacks.reseed import Reseed
 from losslab.callbacks.schedules import Plateau, Schedule, StepDecay
@@ -13,7 +12,6 @@ __all__ = [
     "Board",
     "Checkpoints",
     "History",
-    "KeepSignals",
     "LossChart",
     "Plateau",
     "Progress",

@@ -12,8 +12,8 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from torch.utils.tensorboard.summary import hparams
 
 from losslab.callbacks.history import HistoryReader
-from losslab.config import settings_of
-from losslab.run import Config, Run
+from losslab.config.settings import settings_of
+from losslab.runs.folder import Config, Run
 
 STEP_LOSS = "train/loss_step"
 LAYOUT = {

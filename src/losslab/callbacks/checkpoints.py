@@ -15,7 +15,7 @@ from pytorch_lightning.plugins.io import TorchCheckpointIO
 
 from losslab.callbacks.history import History
 from losslab.errors import Failure
-from losslab.files import replacing
+from losslab.runs.files import replacing
 
 
 class AtomicIO(TorchCheckpointIO):

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from losslab.analysis.history import Monitor, Row, is_finite, metrics_of
 from losslab.errors import Diverged, UsageError, require
-from losslab.run import Run
+from losslab.runs.folder import Run
 
 LOSS = "train/loss"
 READ_EVERY = 1.0  # seconds; reading a value waits for the GPU, so steps only queue theirs

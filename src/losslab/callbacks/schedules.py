@@ -9,7 +9,7 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from torch.optim import Optimizer, lr_scheduler
 
 from losslab.analysis.history import Monitor
-from losslab.config import check_arguments
+from losslab.config.settings import check_arguments
 from losslab.errors import UsageError, require
 
 

@@ -6,11 +6,11 @@ import logging
 import math
 
 from losslab.commands.arguments import parser_for
-from losslab.config import flatten, override, parse_overrides
+from losslab.config.settings import flatten, override, parse_overrides
 from losslab.errors import require
-from losslab.files import write_text
-from losslab.run import Run
-from losslab.tables import csv_text
+from losslab.runs.csv_files import csv_text
+from losslab.runs.files import write_text
+from losslab.runs.folder import Run
 
 log = logging.getLogger(__name__)
 CHANGEABLE = (
@@ -31,8 +31,8 @@ def main(arguments: list[str]) -> None:
         require(usable, f"{key} has no effect on evaluate, which takes data.KEY, {CHANGEABLE}")
     override(config, overrides)
 
-    from losslab import build, training
     from losslab.callbacks.confusion import Confusion
+    from losslab.engine import build, fit
     from losslab.plots.confusion import confusion_figure
     from losslab.plots.style import save_figure
 
@@ -43,11 +43,11 @@ def main(arguments: list[str]) -> None:
     if other_files and "test_size" in config["data"] and "data.test_size" not in overrides:
         config["data"]["test_size"] = 1.0  # nothing is trained on them, so test on all
         data = build.build_data(config)
-    require(training.can_test(config, model, data), f"{run.path} has no test data or no test_step")
+    require(fit.can_test(config, model, data), f"{run.path} has no test data or no test_step")
 
     classes = facts.get("classes")
     confusion = Confusion(len(classes or ()))
-    metrics = training.test(config, model, data, confusion)
+    metrics = fit.test(config, model, data, confusion)
     print(json.dumps({k: v if math.isfinite(v) else None for k, v in metrics.items()}, indent=2))
     if classes and confusion.counts.any():
         # Results on other data get a name of their own.

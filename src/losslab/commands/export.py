@@ -6,8 +6,8 @@ from importlib.util import find_spec
 
 from losslab.commands.arguments import parser_for
 from losslab.errors import missing_extra, require
-from losslab.files import replacing
-from losslab.run import Run
+from losslab.runs.files import replacing
+from losslab.runs.folder import Run
 
 
 def main(arguments: list[str]) -> None:
@@ -19,7 +19,7 @@ def main(arguments: list[str]) -> None:
 
     import torch
 
-    from losslab import build
+    from losslab.engine import build
 
     model = build.load_single_model(run, run.config())
     example = model.example_input_array

@@ -9,8 +9,8 @@ from typing import Any
 from losslab.commands.arguments import parser_for
 from losslab.console import printable
 from losslab.errors import Failure, require
-from losslab.run import Run
-from losslab.tables import csv_text, fold, read_table
+from losslab.runs.csv_files import csv_text, fold, read_table
+from losslab.runs.folder import Run
 
 VALUES_PER_BATCH = 200_000  # 255 small grey pictures, or a few large ones
 
@@ -27,7 +27,7 @@ def main(arguments: list[str]) -> None:
 
     import torch
 
-    from losslab import build
+    from losslab.engine import build
 
     config, facts = run.config(), run.data_facts()
     model = build.load_single_model(run, config)

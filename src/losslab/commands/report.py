@@ -14,13 +14,13 @@ from losslab.analysis.findings import too_short
 from losslab.analysis.history import Monitor
 from losslab.analysis.summary import Group, Record, rank, ranking_monitor
 from losslab.commands.arguments import parser_for
-from losslab.config import settings_of
+from losslab.config.settings import settings_of
 from losslab.console import printable
 from losslab.errors import Failure, require
-from losslab.files import write_text
-from losslab.history_files import read_history
-from losslab.run import Run
-from losslab.tables import csv_text
+from losslab.runs.csv_files import csv_text
+from losslab.runs.files import write_text
+from losslab.runs.folder import Run
+from losslab.runs.foreign import read_history
 
 log = logging.getLogger(__name__)
 MAX_DETAILED = 5  # with more runs than this, the table's kinds of finding are enough

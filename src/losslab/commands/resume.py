@@ -4,11 +4,11 @@ import math
 import shlex
 
 from losslab.commands.arguments import parser_for
-from losslab.config import flatten, is_rank_zero, override, parse_overrides
+from losslab.config.settings import flatten, is_rank_zero, override, parse_overrides
+from losslab.engine.outcome import Outcome
+from losslab.engine.speed import tune_process
 from losslab.errors import Failure, require
-from losslab.outcome import Outcome
-from losslab.run import Config, Run
-from losslab.tuning import tune_process
+from losslab.runs.folder import Config, Run
 
 LENGTH = ("trainer.max_epochs", "trainer.max_steps")
 # Anything else would lose to the checkpoint's state, or make the epochs incomparable.
@@ -39,11 +39,11 @@ def main(arguments: list[str]) -> None:
         require(key in CHANGEABLE or same, f"{key} cannot change on resume. {start_over}")
     override(config, overrides)
 
-    from losslab import build, training
+    from losslab.engine import build, fit
 
     tune_process()
     if not is_rank_zero():
-        return training.follow(config, str(run.path), resume=run.last.exists())
+        return fit.follow(config, str(run.path), resume=run.last.exists())
 
     with run.locked():
         # Everything that can be refused is refused here, before the folder changes.
@@ -61,7 +61,7 @@ def main(arguments: list[str]) -> None:
 
         outcome = Outcome(run, config, shlex.join(["losslab", "resume", *arguments]))
         with outcome.recorded():
-            training.train(config, run, outcome, overrides=[])
+            fit.train(config, run, outcome, overrides=[])
 
 
 def check_length(key: str, config: Config, checkpoint: Config, start_over: str) -> None:

@@ -3,9 +3,9 @@
 import numpy as np
 
 from losslab.commands.arguments import parser_for
-from losslab.config import override
+from losslab.config.settings import override
 from losslab.errors import require
-from losslab.run import Run
+from losslab.runs.folder import Run
 
 
 def main(arguments: list[str]) -> None:
@@ -23,10 +23,10 @@ def main(arguments: list[str]) -> None:
     config = run.config()
     override(config, {})
 
-    from losslab import build
     from losslab.analysis.grid import evaluate_grid
     from losslab.callbacks.progress import track
-    from losslab.plane import Plane
+    from losslab.engine import build
+    from losslab.engine.loss_surface import Plane
     from losslab.plots.surface import save_grid
 
     model, data = build.load_single_model(run, config), build.build_data(config)

@@ -14,12 +14,12 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from losslab.config import CONF, check, is_rank_zero, plain
+from losslab.config.settings import CONF, check, is_rank_zero, plain
 from losslab.console import set_up_logging
+from losslab.engine.outcome import Outcome, describe
+from losslab.engine.sweeps import direction, objective, reported_sweep
 from losslab.errors import UsageError, require
-from losslab.outcome import Outcome, describe
-from losslab.run import Run
-from losslab.sweeps import direction, objective, reported_sweep
+from losslab.runs.folder import Run
 
 log = logging.getLogger(__name__)
 COMPARED_GROUPS = ("data", "model", "optimizer", "scheduler", "callbacks")  # named in a report
@@ -72,7 +72,7 @@ def train(cfg: DictConfig, run: Run, in_sweep: bool) -> None:
     requeued = restarted and run.result().get("provenance", {}).get("job", "") == job_id
 
     if not is_rank_zero():
-        from losslab.training import follow
+        from losslab.engine.fit import follow
 
         check(config)
         return follow(config, str(run.path), resume=requeued and run.last.exists())
@@ -87,9 +87,9 @@ def train(cfg: DictConfig, run: Run, in_sweep: bool) -> None:
             with outcome.recorded():
                 outcome.save("running")
                 check(config)
-                from losslab import training  # slow, so as late as possible
+                from losslab.engine import fit  # slow, so as late as possible
 
-                training.train(config, run, outcome, overrides)
+                fit.train(config, run, outcome, overrides)
         except UsageError:
             if not in_sweep and not run.last.exists():
                 run.discard()  # so that the corrected command can use the same folder

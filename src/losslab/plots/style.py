@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from losslab.console import printable
-from losslab.files import replacing
+from losslab.runs.files import replacing
 
 TRAIN: dict[str, Any] = {"color": "#d62728", "linestyle": "-", "label": "train"}
 VAL: dict[str, Any] = {"color": "#1f5fbf", "linestyle": "--", "label": "validation"}

@@ -11,13 +11,13 @@ from pytorch_lightning import Callback, LightningDataModule, LightningModule, Tr
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from pytorch_lightning.utilities.model_helpers import is_overridden
 
-from losslab import build
 from losslab.callbacks.reseed import seed_all
+from losslab.engine import build
+from losslab.engine.launch import other_ranks
+from losslab.engine.outcome import Outcome
+from losslab.engine.speed import tune_process
 from losslab.errors import Failure, UsageError, require
-from losslab.outcome import Outcome
-from losslab.ranks import other_ranks
-from losslab.run import Config, Run
-from losslab.tuning import tune_process
+from losslab.runs.folder import Config, Run
 
 log = logging.getLogger(__name__)
 

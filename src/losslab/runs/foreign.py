@@ -5,7 +5,7 @@ from pathlib import Path
 
 from losslab.analysis.history import Row
 from losslab.errors import Failure
-from losslab.tables import fold, read_table
+from losslab.runs.csv_files import fold, read_table
 
 TRAIN, VAL = ("train", "training"), ("val", "valid", "validation")
 

@@ -6,12 +6,12 @@ import torch
 from pytorch_lightning import LightningModule, Trainer
 
 from losslab.callbacks.history import HistoryReader
-from losslab.data.fence import FenceData
-from losslab.files import write_text
-from losslab.models.fence import Replicas
-from losslab.plots.fence import fence_figure, replicas_figure
 from losslab.plots.style import save_figure
-from losslab.tables import csv_text
+from losslab.runs.csv_files import csv_text
+from losslab.runs.files import write_text
+from losslab_examples.fence.data import FenceData
+from losslab_examples.fence.model import Replicas
+from losslab_examples.fence.plots import fence_figure, replicas_figure
 
 
 class FenceFigures(HistoryReader):

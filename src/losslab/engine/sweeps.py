@@ -12,7 +12,7 @@ from omegaconf import DictConfig
 
 from losslab.analysis.history import Monitor
 from losslab.errors import Failure, UsageError
-from losslab.run import Run
+from losslab.runs.folder import Run
 
 log = logging.getLogger(__name__)
 started: list[Path] = []

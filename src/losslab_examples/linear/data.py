@@ -1,12 +1,12 @@
 import torch
 
-from losslab.data.table import TableData
+from losslab.data.full_batch import FullBatchData
 from losslab.errors import require
 
 Points = list[list[float]]
 
 
-class PointsData(TableData):
+class PointsData(FullBatchData):
     """[x, y] pairs, straight from the config."""
 
     def __init__(self, train: Points, val: Points, test: Points) -> None:

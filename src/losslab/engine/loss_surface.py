@@ -10,10 +10,10 @@ from pytorch_lightning.utilities.data import extract_batch_size
 from pytorch_lightning.utilities.model_helpers import is_overridden
 from torch import Tensor
 
-from losslab.build import build_tester
 from losslab.callbacks.reseed import seed_all
+from losslab.engine.build import build_tester
 from losslab.errors import require
-from losslab.run import Config
+from losslab.runs.folder import Config
 
 
 class Plane:

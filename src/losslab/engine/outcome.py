@@ -10,12 +10,13 @@ from dataclasses import asdict
 from importlib.metadata import version
 from typing import TYPE_CHECKING
 
-from losslab import __version__, signals
+from losslab import __version__
 from losslab.analysis.findings import diagnose, too_short
 from losslab.analysis.history import Monitor, metrics_of
 from losslab.console import logging_to, printable
+from losslab.engine import signals
 from losslab.errors import Diverged, Failure, UsageError
-from losslab.run import Config, Run
+from losslab.runs.folder import Config, Run
 
 if TYPE_CHECKING:
     from pytorch_lightning import Trainer

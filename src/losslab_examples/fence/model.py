@@ -11,9 +11,9 @@ from torchvision.ops import MLP
 
 from losslab.analysis.history import Row
 from losslab.errors import require
-from losslab.models.many_steps import ManySteps
 from losslab.models.speed import has_hooks
 from losslab.models.supervised import OptimizerConfig
+from losslab_examples.fence.many_steps import ManySteps
 
 BY_VALUE = (nn.ELU, nn.GELU, nn.LeakyReLU, nn.ReLU, nn.Sigmoid, nn.SiLU, nn.Tanh)
 

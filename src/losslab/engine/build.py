@@ -12,13 +12,14 @@ from pytorch_lightning.loggers import Logger
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from losslab.analysis.history import Monitor
-from losslab.callbacks import Board, Checkpoints, History, KeepSignals, Reseed
+from losslab.callbacks import Board, Checkpoints, History, Reseed
 from losslab.callbacks.reseed import seed_all
-from losslab.config import check_arguments
+from losslab.config.settings import check_arguments
+from losslab.engine.keep_signals import KeepSignals
+from losslab.engine.launch import WholeValidationDDP
+from losslab.engine.profiler import NoProfiler
 from losslab.errors import Failure, UsageError, missing_extra, require
-from losslab.profiler import NoProfiler
-from losslab.ranks import WholeValidationDDP
-from losslab.run import Config, Run
+from losslab.runs.folder import Config, Run
 
 # What a DataModule may tell about itself. The run keeps it, so `predict` needs no training data.
 FACTS = ("input_shape", "classes", "columns", "fingerprint")

@@ -8,7 +8,7 @@ from pytorch_lightning.utilities.model_helpers import is_overridden
 from torch import Tensor
 
 from losslab.data.batches import Batch
-from losslab.data.table import TableData
+from losslab.data.full_batch import FullBatchData
 from losslab.models.supervised import Regressor
 
 # What Lightning calls for each batch, and `many_steps` would not. A module's own
@@ -44,10 +44,10 @@ class ManySteps(Regressor):
             vars(self).pop("training_step", None)
             data, callbacks = (vars(self.trainer).get(name) for name in ("datamodule", "callbacks"))
             self.needs_loop = (
-                not isinstance(data, TableData)
+                not isinstance(data, FullBatchData)
                 or self.trainer.precision != "32-true"
                 or overrides(self, ManySteps)
-                or overrides(data, TableData)
+                or overrides(data, FullBatchData)
                 or any(map(follows_each_step, callbacks or ()))
             )
             if not self.automatic_optimization:

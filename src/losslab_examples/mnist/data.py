@@ -7,14 +7,14 @@ from PIL import Image, ImageFilter
 from torch import Tensor
 from torchvision import datasets
 
-from losslab.data.fashion_mnist import SIDE, FashionMNISTData
+from losslab.data.idx import SIDE, IdxData
 from losslab.data.pictures import on_white, open_picture, to_pixels
 
 BOX = 20  # MNIST fits each digit in a 20 px box, and centres its mass in 28 px
 STROKE = 0.11  # a typical MNIST stroke's width, as a share of that box
 
 
-class MNISTData(FashionMNISTData):
+class MNISTData(IdxData):
     source = datasets.MNIST
     classes: ClassVar[list[str]] = list("0123456789")
 

@@ -14,8 +14,8 @@ import yaml
 
 from losslab.analysis.history import COUNTERS, Row
 from losslab.errors import Failure, UsageError
-from losslab.files import append_text, write_text
-from losslab.tables import csv_text
+from losslab.runs.csv_files import csv_text
+from losslab.runs.files import append_text, write_text
 
 FORMAT = 1
 T = TypeVar("T")

@@ -2,7 +2,7 @@ from typing import Literal
 
 import torch
 
-from losslab.data.table import TableData
+from losslab.data.full_batch import FullBatchData
 from losslab.errors import require
 
 SIDE = 100
@@ -13,7 +13,7 @@ FUNCTIONS = {
 }
 
 
-class FenceData(TableData):
+class FenceData(FullBatchData):
     """A field over the unit square, seen in training only through three vertical slats.
 
     `split=fence` validates in the gaps between the slats, and `split=random` on the slats.

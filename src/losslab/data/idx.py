@@ -18,7 +18,7 @@ from losslab.errors import Failure
 SIDE = 28
 
 
-class FashionMNISTData(ImageData):
+class IdxData(ImageData):
     source: ClassVar[Any] = datasets.FashionMNIST
     classes: ClassVar[list[str]] = datasets.FashionMNIST.classes
 

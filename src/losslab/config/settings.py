@@ -13,10 +13,10 @@ from omegaconf import DictConfig, OmegaConf
 
 from losslab.analysis.history import Monitor
 from losslab.errors import require
-from losslab.run import Config
+from losslab.runs.folder import Config
 
 # A wheel has conf/ inside the package. A checkout has it at the top, where edits apply at once.
-PACKAGE = Path(__file__).parent
+PACKAGE = Path(__file__).parents[1]
 CONF = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parents[1] / "conf"
 
 SECTIONS = ("data", "model", "optimizer", "scheduler", "callbacks", "logger", "trainer", "monitor")

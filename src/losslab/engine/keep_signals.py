@@ -3,7 +3,7 @@ from typing import Any
 
 from pytorch_lightning import Callback
 
-from losslab.signals import stop_if_signalled
+from losslab.engine.signals import stop_if_signalled
 
 
 class KeepSignals(Callback):

@@ -8,10 +8,10 @@ from torch.func import functional_call
 
 from losslab.analysis.grid import evaluate_grid
 from losslab.callbacks.history import HistoryReader
-from losslab.data.table import TableData
+from losslab.data.full_batch import FullBatchData
 from losslab.errors import require
-from losslab.models.linear import Line
 from losslab.plots.surface import save_grid
+from losslab_examples.linear.model import Line
 
 
 class LossGrid(HistoryReader):
@@ -40,7 +40,7 @@ class LossGrid(HistoryReader):
 
     def on_fit_end(self, trainer: Trainer, module: LightningModule) -> None:
         data = vars(trainer)["datamodule"]
-        if not (isinstance(module, Line) and isinstance(data, TableData)):
+        if not (isinstance(module, Line) and isinstance(data, FullBatchData)):
             return
         x, y = (tensor.double() for tensor in data.splits["train"])
 

@@ -79,7 +79,7 @@ def leave_group() -> None:
 
 def main() -> None:
     from losslab.console import set_up_logging
-    from losslab.training import follow
+    from losslab.engine.fit import follow
 
     def exit_with_rank_zero() -> None:
         os.read(0, 1)  # returns when the pipe closes, also after SIGKILL

@@ -4,7 +4,7 @@ from losslab.data.batches import Batch, FullBatch, device_of
 from losslab.errors import require
 
 
-class TableData(LightningDataModule):
+class FullBatchData(LightningDataModule):
     """Named numeric inputs and one target, small enough to train on as a single batch."""
 
     splittable = False

@@ -1,0 +1,1 @@
+"""The project's own models, data and figures, in a folder for each task."""

@@ -1,0 +1,1 @@
+"""AlexNet, at any width."""

@@ -1,0 +1,1 @@
+"""Two small CNNs for handwritten digits."""
