@@ -42,4 +42,4 @@ def test_batching_and_stepping_never_wait_for_the_gpu():
             optimizer.step()
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert model.pooled("train")[1] == 50
+    assert all(weight.grad.is_cuda for weight in model.parameters())

@@ -3,7 +3,7 @@
 defaults:
   - override /data: fence
   - override /model: fence_mlp
-  - override /optimizer: adamw
+  - override /optimizer: adamw_fused
   - _self_
 
 trainer:

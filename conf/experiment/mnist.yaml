@@ -3,6 +3,7 @@
 defaults:
   - override /data: mnist
   - override /model: mnist_cnn
+  - override /optimizer: adam_fused
   - _self_
 
 trainer:

@@ -3,6 +3,7 @@
 defaults:
   - override /data: mnist
   - override /model: mnist_fast
+  - override /optimizer: adam_fused
   - override /scheduler: one_cycle
   - _self_
 

@@ -1,51 +1,56 @@
-"""An optimizer from plain data, fused into one kernel where that computes the same."""
+"""The config's optimizer, with a guard that makes `fused=true` compute what the plain form does."""
 
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
-from hydra.utils import get_class
+from hydra.utils import instantiate
 from torch import Tensor, nn
-from torch.optim import Adam, AdamW, Optimizer
+from torch.optim import Optimizer
+
+# Plain data such as {"_target_": "torch.optim.SGD", "lr": 0.1}, or a function of the parameters.
+# None is Adam at its defaults.
+OptimizerConfig = dict[str, Any] | Callable[..., Optimizer] | None
 
 
-def make_optimizer(config: dict[str, Any], weights: list[nn.Parameter], fuse: bool) -> Optimizer:
-    options = dict(config)
-    kind = get_class(options.pop("_target_"))
-    # Fused SGD and Adagrad fail on sparse gradients, and SGD on a layer that is unfrozen later.
-    if fuse and kind in (Adam, AdamW) and not options.get("foreach") and all(map(plain, weights)):
-        options.setdefault("fused", True)
-    optimizer = kind(weights, **options)
-    # A fused kernel pairs values by their place in memory, and does not check the strides.
-    optimizer.register_load_state_dict_post_hook(lay_out_state)
-    if options.get("fused"):
-        optimizer.register_step_pre_hook(lay_out_gradients)
+def make_optimizer(config: OptimizerConfig, parameters: Iterable[Any]) -> Optimizer:
+    if isinstance(config, dict):
+        config = instantiate(config, _partial_=True, _convert_="all")
+    optimizer = (config if callable(config) else torch.optim.Adam)(parameters)
+    # Also where the config does not say fused: a checkpoint's parameter groups can.
+    optimizer.register_step_pre_hook(align_for_fused_step)
+    # A fused optimizer offers to undo loss scaling itself, and Lightning then refuses to clip
+    # under any mixed precision. Without the offer, the scaler does it.
+    vars(optimizer).pop("_step_supports_amp_scaling", None)
     return optimizer
 
 
-def plain(weight: nn.Parameter) -> bool:
-    lazy = nn.parameter.is_lazy(weight)
-    return not lazy and weight.is_floating_point() and weight.is_contiguous()
-
-
-def laid_out_like(weight: Tensor, value: Tensor) -> Tensor:
-    if (value.is_contiguous() and weight.is_contiguous()) or value.stride() == weight.stride():
-        return value
-    return torch.empty_like(weight, dtype=value.dtype).copy_(value)
-
-
-def lay_out_state(optimizer: Optimizer) -> None:
-    for weight, state in optimizer.state.items():
-        for name, value in state.items():
-            if isinstance(value, Tensor) and value.dim() > 1 and value.shape == weight.shape:
-                state[name] = laid_out_like(weight, value)
-
-
-def lay_out_gradients(optimizer: Optimizer, args: tuple, kwargs: dict) -> tuple[tuple, dict]:
-    """Autograd's gradients match their weights. One that a hook has assigned need not."""
+def align_for_fused_step(optimizer: Optimizer, args: tuple, kwargs: dict) -> Any:
+    """A fused kernel pairs values by their place in memory, and never checks the strides."""
+    groups = [group for group in optimizer.param_groups if group.get("fused")]
+    if not groups:
+        return None
+    # Lightning's closure makes the gradients and calls hooks that may replace them, so it goes first.
     closure = args[1] if len(args) > 1 else kwargs.get("closure")
-    loss = closure() if closure else None  # Lightning's makes the gradients, and calls the hooks
-    for group in optimizer.param_groups:
+    loss = closure() if closure else None
+    for group in groups:
         for weight in group["params"]:
-            if weight.grad is not None:
-                weight.grad = laid_out_like(weight, weight.grad)
+            if weight.grad is not None and not align(weight, optimizer.state.get(weight, {})):
+                group["fused"] = False
     return args[:1], {"closure": lambda: loss}
+
+
+def align(weight: nn.Parameter, state: dict[str, Any]) -> bool:
+    """Lay out the gradient and the state as the weight is. False if the kernel cannot take it."""
+    assert weight.grad is not None
+    if weight.grad.is_sparse or weight.is_complex():
+        return False
+    strides = weight.stride()
+    if not weight.is_contiguous() and torch.empty_like(weight, device="meta").stride() != strides:
+        return False  # a view with gaps or overlaps
+    if weight.grad.stride() != strides:
+        weight.grad = torch.empty_like(weight).copy_(weight.grad)
+    for name, value in state.items():
+        if isinstance(value, Tensor) and value.stride() != strides and value.shape == weight.shape:
+            state[name] = torch.empty_like(weight, dtype=value.dtype).copy_(value)
+    return True

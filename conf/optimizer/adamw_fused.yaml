@@ -1,0 +1,5 @@
+defaults:
+  - adamw
+  - _self_
+
+fused: true

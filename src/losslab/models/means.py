@@ -1,0 +1,59 @@
+"""`self.log(name, value, on_epoch=True)` at a twentieth of the cost, which is a small model's step.
+
+A `Mean` is handed to Lightning once in each stage. Lightning computes and resets it when the stage
+ends, as it does any torchmetrics object, so no hook of the module is needed.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from pytorch_lightning import LightningModule
+from torch import Tensor
+from torchmetrics import Metric
+
+LONGEST_QUEUE = 256
+
+
+class Mean(Metric):
+    """A weighted mean that queues its values, and so never waits for a GPU."""
+
+    def __init__(self) -> None:
+        super().__init__(sync_on_compute=False, compute_with_cache=False)
+        self.queue: list[tuple[Tensor, int]] = []
+
+    def add(self, value: Tensor, weight: int) -> None:
+        self.queue.append((value, weight))
+        if len(self.queue) > LONGEST_QUEUE:
+            self.queue = [(self.compute(), sum(weight for _, weight in self.queue))]
+
+    def update(self, value: Tensor, weight: int) -> None:  # torchmetrics wraps this one, at a cost
+        self.add(value, weight)
+
+    def compute(self) -> Tensor:
+        values, weights = zip(*self.queue, strict=True)
+        stacked = torch.hstack(values)
+        shares = (torch.tensor(weights) / sum(weights)).to(stacked.device, non_blocking=True)
+        return (stacked * shares).sum()
+
+    def reset(self) -> None:
+        self.queue = []
+
+
+def log_means(module: LightningModule, stage: str, values: Mapping[str, Any], size: int) -> None:
+    """Log a batch's means as `<stage>/<name>`. Outside Lightning's loops, do nothing."""
+    results = module._trainer._results if module._trainer else None
+    if results is None:
+        return
+    suffix = "" if results.dataloader_idx is None else f".{results.dataloader_idx}"
+    for name, value in values.items():
+        value = torch.as_tensor(value).detach()
+        # Lightning files a value under the hook that logs it. With a made-up hook name, these
+        # cannot clash with what the module logs itself.
+        logged = results.get(f"means.{stage}/{name}{suffix}")
+        if logged is not None and not logged.has_reset:
+            logged.value.add(value, size)
+        else:
+            mean = Mean()
+            mean.update(value, size)
+            results.log("means", f"{stage}/{name}", mean, batch_size=size)
