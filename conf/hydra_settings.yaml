@@ -6,10 +6,10 @@ hydra:
   output_subdir: null  # Hydra would write .hydra/ before the folder is known to be free
   callbacks:
     report:
-      _target_: losslab.engine.sweeps.NoteFolder
+      _target_: losslab.commands.sweeps.NoteFolder
   help:
     template: |
-      usage: losslab train [experiment=NAME] [GROUP=OPTION...] [KEY=VALUE...]
+      usage: ${program:} train [experiment=NAME] [GROUP=OPTION...] [KEY=VALUE...]
 
         -m                a sweep, as in: -m optimizer.lr=0.01,0.001 seed=0,1,2
         --cfg job         print the config, with every key, and stop

@@ -9,32 +9,25 @@ from pathlib import Path
 from hydra.errors import HydraException, MissingConfigException
 from omegaconf.errors import OmegaConfBaseException
 
-from losslab.console import set_up_logging
+from losslab.commands import VERBS
+from losslab.console import program, set_up_logging
 from losslab.engine import signals
-from losslab.engine.speed import tune_process
+from losslab.engine.speed import tune_memory
 from losslab.errors import Failure, UsageError, missing_extra
 
 log = logging.getLogger(__name__)
 
-VERBS = {
-    "train": ("[experiment=NAME] [KEY=VALUE...]", "train and test; -m sweeps"),
-    "resume": ("RUN [KEY=VALUE...]", "continue a run in its folder"),
-    "evaluate": ("RUN [KEY=VALUE...]", "test metrics of the best checkpoint"),
-    "predict": ("RUN FILE...", "predictions as CSV on standard output"),
-    "export": ("RUN [--format pt2|onnx]", "save the model for use elsewhere"),
-    "surface": ("RUN", "draw the loss around the best weights"),
-    "report": ("PATH... [--json] [--out DIR]", "rank runs and read their curves"),
-}
-HELP = "\n".join(
-    ["usage:"]
-    + [f"  losslab {f'{verb} {usage}':<40}{about}" for verb, (usage, about) in VERBS.items()]
-    + ["", "Each verb has its own --help.", 'Bash completion: eval "$(losslab -sc install=bash)"']
-)
+
+def usage() -> str:
+    name = program()
+    verbs = [f"  {name} {f'{verb} {takes}':<40}{does}" for verb, (takes, does) in VERBS.items()]
+    completion = f'Bash completion: eval "$({name} -sc install=bash)"'
+    return "\n".join(["usage:", *verbs, "", "Each verb has its own --help.", completion])
 
 
 def main() -> None:
     signals.install()
-    tune_process()
+    tune_memory()
     if str(Path.cwd()) not in sys.path:  # as under `python -m`, so that a _target_ can live here
         sys.path.append(str(Path.cwd()))
     sys.exit(execute(sys.argv[1:]))
@@ -67,25 +60,25 @@ def execute(arguments: list[str]) -> int:
 def dispatch(arguments: list[str]) -> None:
     verb, *rest = arguments or [""]
     if verb in ("-h", "--help"):
-        print(HELP)
+        print(usage())
     elif verb in ("-sc", "--shell-completion"):
         complete(arguments)
     elif verb in VERBS:
         import_module(f"losslab.commands.{verb}").main(rest)
     else:
-        raise UsageError((f"unknown verb {verb!r}\n" if verb else "a verb is needed\n") + HELP)
+        raise UsageError((f"unknown verb {verb!r}\n" if verb else "a verb is needed\n") + usage())
 
 
 def complete(arguments: list[str]) -> None:
     """The shell calls the program with no verb, and Hydra's completion knows of none."""
     if any(argument.startswith("query=") for argument in arguments):
-        program, _, line = os.environ.get("COMP_LINE", "").partition(" ")
+        command, _, line = os.environ.get("COMP_LINE", "").partition(" ")
         verb, space, rest = line.lstrip().partition(" ")
         if not space:
             print(*(name for name in VERBS if name.startswith(verb)))
         if not space or verb != "train":
             return
-        os.environ["COMP_LINE"] = f"{program} {rest}"
+        os.environ["COMP_LINE"] = f"{command} {rest}"
     dispatch(["train", *arguments])
 
 

@@ -6,6 +6,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.metadata import entry_points
 from pathlib import Path
 
 CHATTER = (
@@ -24,12 +25,19 @@ CHATTER = (
 HARMLESS_WARNINGS = (
     ".*does not have many workers",  # tensors in memory are fastest with none
     ".*smaller than the logging interval",  # the history records every epoch regardless
-    ".*`dataloader_iter` (step flavor|argument)",  # used on purpose by models/many_steps.py
     ".*sync_dist=True",  # the history averages over ranks itself
     ".*You requested to overfit",  # debug=overfit wants the shuffling off
     ".*GPU available but not used",  # trainer=cpu says so
     r".*isinstance\(treespec, LeafSpec\)",  # Lightning's use of a name that torch deprecated
 )
+
+
+def program() -> str:
+    """The command's name: "losslab", or that of a fork whose own command was called."""
+    path = Path(sys.argv[0])
+    name = path.parent.name if path.stem == "__main__" else path.stem
+    is_own = name != "losslab" and entry_points(name=name, value="losslab.cli:main")
+    return name if is_own else "losslab"
 
 
 class StandardError(logging.Handler):

@@ -6,14 +6,16 @@ from typing import Any
 
 from PIL import Image
 from pytorch_lightning import LightningModule, Trainer
-from pytorch_lightning.loggers import Logger, TensorBoardLogger
+from pytorch_lightning.loggers import Logger, TensorBoardLogger, WandbLogger
 from pytorch_lightning.utilities import rank_zero_only
 from tensorboard.compat.proto.summary_pb2 import Summary
 from torch.utils.tensorboard.summary import hparams
 
+from losslab.callbacks.declared import declared
 from losslab.callbacks.history import HistoryReader
+from losslab.config import Config
 from losslab.config.settings import settings_of
-from losslab.runs.folder import Config, Run
+from losslab.runs.folder import Run
 
 STEP_LOSS = "train/loss_step"
 LAYOUT = {
@@ -77,7 +79,7 @@ class Board(HistoryReader):
                     self.writer.add_custom_scalars(LAYOUT)
 
     def on_steps_recorded(self, trainer: Trainer, losses: dict[int, float]) -> None:
-        every = trainer.log_every_n_steps  # type: ignore[attr-defined]
+        every = declared(trainer).log_every_n_steps
         for step, loss in losses.items():
             if self.writer and every and (step % every == 0 or step == 1):
                 self.writer.add_scalar(STEP_LOSS, loss, step)
@@ -99,23 +101,23 @@ def publish(loggers: list[Logger], run: Run, config: Config, result: Config) -> 
     metrics = {k if k.startswith("test") else f"best/{k}": v for k, v in result["metrics"].items()}
     epoch = result["best_epoch"] or 0
     for logger in loggers:
-        experiment: Any = getattr(logger, "experiment", None)
         if isinstance(logger, TensorBoard):
+            experiment: Any = logger.experiment
             logger.log_metrics(metrics, epoch)
-            # With the first of these three, HPARAMS would take all its columns from one run.
-            _, start, end = hparams(settings, metrics)
-            experiment._get_file_writer().add_summary(start)
-            experiment._get_file_writer().add_summary(end)
             lines = ["**{kind}**: {evidence}. {suggestion}".format(**f) for f in result["findings"]]
             experiment.add_text("findings", "\n\n".join(lines) or result["note"] or "none", epoch)
+            # With the first of these three, HPARAMS would take all its columns from one run.
+            _, start, end = hparams(settings, metrics)
+            experiment.file_writer.add_summary(start)
+            experiment.file_writer.add_summary(end)
             for path in sorted(run.path.glob("*.png")):
-                experiment._get_file_writer().add_summary(image_summary(path), epoch)
+                experiment.file_writer.add_summary(image_summary(path), epoch)
         else:
             logger.log_hyperparams(settings)
             logger.log_metrics(metrics)
         logger.finalize("success" if result["status"] == "finished" else "failed")
-        if hasattr(experiment, "finish"):
-            experiment.finish()  # or W&B would put a sweep's next job in the same run
+        if isinstance(logger, WandbLogger):
+            logger.experiment.finish()  # or W&B would put a sweep's next job in the same run
 
 
 def image_summary(path: Path) -> Summary:

@@ -13,6 +13,7 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from torch import Tensor
 
 from losslab.analysis.history import Monitor, Row, is_finite, metrics_of
+from losslab.callbacks.declared import declared
 from losslab.errors import Diverged, UsageError, require
 from losslab.runs.folder import Run
 
@@ -21,8 +22,6 @@ READ_EVERY = 1.0  # seconds; reading a value waits for the GPU, so steps only qu
 
 
 class History(Callback):
-    takes_many_steps = True  # see models/many_steps.py
-
     def __init__(self, monitor: Monitor | None = None) -> None:
         self.monitor = monitor or Monitor()
         self.rows: list[Row] = []
@@ -187,7 +186,7 @@ class HistoryReader(Callback):
 
 
 def callbacks_of(trainer: Trainer, kind: type) -> list[Any]:
-    return [callback for callback in vars(trainer)["callbacks"] if isinstance(callback, kind)]
+    return [callback for callback in declared(trainer).callbacks if isinstance(callback, kind)]
 
 
 def over_ranks(values: Row) -> Row:

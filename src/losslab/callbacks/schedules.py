@@ -9,7 +9,7 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from torch.optim import Optimizer, lr_scheduler
 
 from losslab.analysis.history import Monitor
-from losslab.config.settings import check_arguments
+from losslab.config.arguments import check_arguments
 from losslab.errors import UsageError, require
 
 
@@ -64,8 +64,8 @@ class Schedule(Callback):
             require(options[key] >= 1, f"scheduler.{key} must be 1 or more")
         if "max_lr" in takes:
             options.setdefault("max_lr", [group["lr"] for group in optimizer.param_groups])
+        check_arguments("scheduler", kind, options)
         for key in options.keys() & {"eta_min", "gamma", "step_size", "div_factor"}:
-            check_arguments("scheduler", kind, {key: options[key]})
             valid = options[key] > 0 or (key, options[key]) == ("eta_min", 0)
             require(valid, f"scheduler.{key}={options[key]} is out of range")
         return kind(optimizer=optimizer, **options)

@@ -1,10 +1,11 @@
 from argparse import ArgumentParser
 
-from losslab.cli import VERBS
+from losslab.commands import VERBS
+from losslab.console import program
 
 
 def parser_for(verb: str, takes_run: bool = True, takes_overrides: bool = False) -> ArgumentParser:
-    parser = ArgumentParser(f"losslab {verb}", description=VERBS[verb][1])
+    parser = ArgumentParser(f"{program()} {verb}", description=VERBS[verb][1])
     if takes_run:
         parser.add_argument("run", metavar="RUN", help="a run's folder")
     if takes_overrides:

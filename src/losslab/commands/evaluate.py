@@ -6,7 +6,9 @@ import logging
 import math
 
 from losslab.commands.arguments import parser_for
-from losslab.config.settings import flatten, override, parse_overrides
+from losslab.config.overrides import override, parse_overrides
+from losslab.config.settings import flatten
+from losslab.data.info import DataInfo
 from losslab.errors import require
 from losslab.runs.csv_files import csv_text
 from losslab.runs.files import write_text
@@ -37,15 +39,15 @@ def main(arguments: list[str]) -> None:
     from losslab.plots.style import save_figure
 
     model, data = build.load_model(run, config), build.build_data(config)
-    facts = build.facts_of(data)
-    build.check_same_data(run, facts, overrides)
-    other_files = facts.get("fingerprint") != run.data_facts().get("fingerprint")
+    info = DataInfo.of(data)
+    build.check_same_data(run, info, overrides)
+    other_files = info.fingerprint != run.data_info().fingerprint
     if other_files and "test_size" in config["data"] and "data.test_size" not in overrides:
         config["data"]["test_size"] = 1.0  # nothing is trained on them, so test on all
         data = build.build_data(config)
     require(fit.can_test(config, model, data), f"{run.path} has no test data or no test_step")
 
-    classes = facts.get("classes")
+    classes = info.classes
     confusion = Confusion(len(classes or ()))
     metrics = fit.test(config, model, data, confusion)
     print(json.dumps({k: v if math.isfinite(v) else None for k, v in metrics.items()}, indent=2))

@@ -24,7 +24,7 @@ def main(arguments: list[str]) -> None:
     model = build.load_single_model(run, run.config())
     example = model.example_input_array
     if not isinstance(example, torch.Tensor):
-        shape = run.data_facts().get("input_shape")
+        shape = run.data_info().input_shape
         require(shape, "export needs the model's `example_input_array` or the data's `input_shape`")
         example = torch.zeros(1, *shape or ())
     inputs = (example[:1].repeat_interleave(2, dim=0),)  # a size of 1 would be taken as fixed

@@ -8,7 +8,7 @@ from typing import Any
 
 from losslab.commands.arguments import parser_for
 from losslab.console import printable
-from losslab.errors import Failure, require
+from losslab.errors import Failure, UsageError, require
 from losslab.runs.csv_files import csv_text, fold, read_table
 from losslab.runs.folder import Run
 
@@ -27,19 +27,19 @@ def main(arguments: list[str]) -> None:
 
     import torch
 
+    from losslab.data.images import ImageData
     from losslab.engine import build
 
-    config, facts = run.config(), run.data_facts()
+    config, info = run.config(), run.data_info()
     model = build.load_single_model(run, config)
-    if "columns" in facts:
-        batches = predict_rows(model, facts["columns"], facts.get("classes"), options.files)
+    if info.columns:
+        batches = predict_rows(model, info.columns, info.classes, options.files)
     else:
         data = build.build_data(config)
-        require(
-            hasattr(data, "to_input"), "predict needs data that is an ImageData or has `columns`"
-        )
-        size = max(16, VALUES_PER_BATCH // math.prod(facts["input_shape"]))
-        batches = predict_pictures(model, data, facts["classes"], options.files, size)
+        if not isinstance(data, ImageData):
+            raise UsageError("predict needs data that is an ImageData or has `columns`")
+        size = max(16, VALUES_PER_BATCH // math.prod(data.input_shape))
+        batches = predict_pictures(model, data, info.classes or [], options.files, size)
     with torch.inference_mode():
         for rows in batches:
             text = csv_text(rows)

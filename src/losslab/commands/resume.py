@@ -4,11 +4,15 @@ import math
 import shlex
 
 from losslab.commands.arguments import parser_for
-from losslab.config.settings import flatten, is_rank_zero, override, parse_overrides
+from losslab.config import Config
+from losslab.config.overrides import override, parse_overrides
+from losslab.config.settings import flatten
+from losslab.console import program
+from losslab.data.info import DataInfo
+from losslab.engine.environment import is_rank_zero
 from losslab.engine.outcome import Outcome
-from losslab.engine.speed import tune_process
 from losslab.errors import Failure, require
-from losslab.runs.folder import Config, Run
+from losslab.runs.folder import Run
 
 LENGTH = ("trainer.max_epochs", "trainer.max_steps")
 # Anything else would lose to the checkpoint's state, or make the epochs incomparable.
@@ -39,29 +43,30 @@ def main(arguments: list[str]) -> None:
         require(key in CHANGEABLE or same, f"{key} cannot change on resume. {start_over}")
     override(config, overrides)
 
-    from losslab.engine import build, fit
+    from losslab.engine import build
+    from losslab.engine.fit import fit
+    from losslab.engine.trainers import check_trainer
 
-    tune_process()
     if not is_rank_zero():
-        return fit.follow(config, str(run.path), resume=run.last.exists())
+        return fit(config, run, outcome=None)
 
     with run.locked():
         # Everything that can be refused is refused here, before the folder changes.
-        data = build.build_data(config)
-        build.check_same_data(run, build.facts_of(data), overrides)
-        build.check_trainer(config)
+        info = DataInfo.of(build.build_data(config))
+        build.check_same_data(run, info, overrides)
+        check_trainer(config)
         if run.last.exists() or run.best.exists():
             checkpoint = run.checkpoint(run.last)
-            build.load_weights(build.build_model(config, build.facts_of(data)), run, run.last)
+            build.load_weights(build.build_model(config, info), run, run.last)
             if len(run.history()) <= checkpoint["epoch"]:
                 raise Failure(f"{run.history_file} lacks epochs that {run.last} has")
             for key in LENGTH:
                 if key in overrides and overrides[key] != saved[key]:
                     check_length(key, config, checkpoint, start_over)
 
-        outcome = Outcome(run, config, shlex.join(["losslab", "resume", *arguments]))
+        outcome = Outcome(run, config, shlex.join([program(), "resume", *arguments]))
         with outcome.recorded():
-            fit.train(config, run, outcome, overrides=[])
+            fit(config, run, outcome)
 
 
 def check_length(key: str, config: Config, checkpoint: Config, start_over: str) -> None:

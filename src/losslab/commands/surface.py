@@ -3,7 +3,8 @@
 import numpy as np
 
 from losslab.commands.arguments import parser_for
-from losslab.config.settings import override
+from losslab.config.overrides import override
+from losslab.data.info import DataInfo
 from losslab.errors import require
 from losslab.runs.folder import Run
 
@@ -26,14 +27,14 @@ def main(arguments: list[str]) -> None:
     from losslab.analysis.grid import evaluate_grid
     from losslab.callbacks.progress import track
     from losslab.engine import build
-    from losslab.engine.loss_surface import Plane
+    from losslab.engine.loss_surface import LossSurface
     from losslab.plots.surface import save_grid
 
     model, data = build.load_single_model(run, config), build.build_data(config)
-    build.check_same_data(run, build.facts_of(data), {})
-    plane = Plane(config, model, data, options.samples, options.seed)
+    build.check_same_data(run, DataInfo.of(data), {})
+    surface = LossSurface(config, model, data, options.samples, options.seed)
     half = options.resolution // 2
     axis = np.arange(-half, half + 1) / half * options.radius
-    grid = evaluate_grid({"x": axis, "y": axis}, plane.losses, track)
+    grid = evaluate_grid({"x": axis, "y": axis}, surface.losses, track)
     save_grid(grid, run.path / "surface.png", f"{config['name']}: loss around the best weights")
     print(run.path / "surface.png")

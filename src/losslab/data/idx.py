@@ -1,4 +1,4 @@
-"""Fashion-MNIST, through torchvision and held as tensors. Its relatives subclass this."""
+"""torchvision's data sets of 28 px grey pictures in IDX files, held as tensors."""
 
 import shutil
 import tempfile
@@ -19,6 +19,8 @@ SIDE = 28
 
 
 class IdxData(ImageData):
+    """Fashion-MNIST, unless a subclass names another `source`."""
+
     source: ClassVar[Any] = datasets.FashionMNIST
     classes: ClassVar[list[str]] = datasets.FashionMNIST.classes
 

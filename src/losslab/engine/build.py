@@ -1,99 +1,76 @@
-"""From a config to the objects that Lightning runs. Every verb builds them here."""
+"""From a config to the data and the model. Every verb builds them here."""
 
-import inspect
-from collections.abc import Callable
+import re
+from inspect import Parameter
 from pathlib import Path
-from typing import Any
 
 import torch
-from hydra.utils import get_object, instantiate
-from pytorch_lightning import Callback, LightningDataModule, LightningModule, Trainer
-from pytorch_lightning.loggers import Logger
-from pytorch_lightning.utilities.exceptions import MisconfigurationException
+from pytorch_lightning import LightningDataModule, LightningModule
 
-from losslab.analysis.history import Monitor
-from losslab.callbacks import Board, Checkpoints, History, Reseed
 from losslab.callbacks.reseed import seed_all
-from losslab.config.settings import check_arguments
-from losslab.engine.keep_signals import KeepSignals
-from losslab.engine.launch import WholeValidationDDP
-from losslab.engine.profiler import NoProfiler
-from losslab.errors import Failure, UsageError, missing_extra, require
-from losslab.runs.folder import Config, Run
-
-# What a DataModule may tell about itself. The run keeps it, so `predict` needs no training data.
-FACTS = ("input_shape", "classes", "columns", "fingerprint")
-
-
-def target_of(section: str, node: Config) -> Callable[..., Any]:
-    require(isinstance(node, dict) and "_target_" in node, f"{section}._target_ is missing")
-    try:
-        return get_object(node["_target_"])
-    except (ImportError, ValueError) as error:
-        reason = error.__cause__ or error
-        raise UsageError(
-            f"{section}._target_: cannot import {node['_target_']}: {reason}"
-        ) from error
-
-
-def make(section: str, node: Config, **offered: Any) -> Any:
-    """Build a config node, with those of `offered` that its constructor names and it lacks.
-
-    Hydra builds only nested objects: at the top it would also build the optimizer's plain config.
-    """
-    target = target_of(section, node)
-    takes = inspect.signature(target).parameters
-    given = {name: value for name, value in node.items() if not name.startswith("_")}
-    check_arguments(section, target, given)
-    offered = {k: v for k, v in offered.items() if k in takes and given.get(k) is None}
-    nested = [name for name in given if has_target(given[name]) and node.get("_recursive_", True)]
-    try:
-        given |= {name: instantiate(given[name], _convert_="all") for name in nested}
-        return target(*node.get("_args_", ()), **given | offered)
-    except ImportError as error:
-        raise UsageError(f"{section}: {missing_extra(str(error)) or error}") from error
-    except (TypeError, ValueError, MisconfigurationException) as error:
-        settings = [f"{section}.{k}={v}" for k, v in given.items() if v and f" {v}" in str(error)]
-        raise UsageError(f"{', '.join(settings) or section}: {error}") from error
-
-
-def has_target(value: object) -> bool:
-    if isinstance(value, dict):
-        return "_target_" in value or has_target(list(value.values()))
-    return isinstance(value, list) and any(map(has_target, value))
+from losslab.config import Config
+from losslab.config.arguments import parameters_of
+from losslab.data.info import DataInfo
+from losslab.engine.make import make, target_of
+from losslab.engine.speed import flush_denormals
+from losslab.errors import Failure, UsageError, require
+from losslab.models.supervised import Supervised
+from losslab.runs.folder import Run
 
 
 def build_data(config: Config) -> LightningDataModule:
+    flush_denormals()
     seed_all(config["seed"])
-    return make("data", config["data"])
+    return make("data", config["data"], LightningDataModule)
 
 
-def facts_of(data: LightningDataModule) -> Config:
-    facts = {name: value for name in FACTS if (value := getattr(data, name, None)) is not None}
-    return {k: list(v) if isinstance(v, tuple) else v for k, v in facts.items()}
-
-
-def build_model(config: Config, facts: Config) -> LightningModule:
+def build_model(config: Config, info: DataInfo) -> LightningModule:
     """Also writes what the model took from the data into `config`, so that it can be rebuilt."""
     node = config["model"]
     target = target_of("model", node)
-    takes = inspect.signature(target).parameters
-    misfit = f"model {target.__name__} does not fit data {config['data']['_target_']}"
-    told = {"input_shape": facts.get("input_shape"), "num_classes": len(facts.get("classes", ()))}
-    for name, value in told.items():
+    takes = parameters_of(target)
+    mismatch = describe_mismatch(config)
+    from_data = {"input_shape": info.input_shape, "num_classes": len(info.classes or ())}
+    for name, value in from_data.items():
         if name in takes and value:
             given = node.get(name) or value
-            require(given == value, f"{misfit}: model.{name} is {given}, the data's is {value}")
+            require(given == value, f"{mismatch}: model.{name} is {given}, the data's is {value}")
             node[name] = value
-        elif name in takes and takes[name].default is inspect.Parameter.empty:
-            require(node.get(name), f"{misfit}, which does not give model.{name}")
+        elif name in takes and takes[name].default is Parameter.empty:
+            require(node.get(name), f"{mismatch}, which does not give model.{name}")
+
+    # A model gets the optimizer's config as plain data, or as a function if it says `_partial_`.
     if optimizer := config.get("optimizer"):
-        make("optimizer", optimizer, params=[torch.zeros(1)])  # to check it before training
+        make("optimizer", optimizer | {"_partial_": False}, params=[torch.zeros(1)])  # as a check
+        optimizer = make("optimizer", optimizer) if optimizer.get("_partial_") else optimizer
     seed_all(config["seed"])
-    model = make("model", node, optimizer=optimizer)
-    if reason := getattr(model, "misfit", lambda facts: None)(facts):
-        raise UsageError(f"{misfit}: {reason}")
+    model = make("model", node, LightningModule, optimizer=optimizer)
+    if isinstance(model, Supervised):
+        try:
+            model.check_data(info)
+        except ValueError as error:
+            raise UsageError(f"{mismatch}: {error}") from error
     return model
+
+
+def describe_mismatch(config: Config) -> str:
+    return f"model {config['model']['_target_']} does not fit data {config['data']['_target_']}"
+
+
+def explain_mismatch(config: Config, model: LightningModule, error: RuntimeError) -> None:
+    """After a failed first step: a short error if any input of the data's shape fails alike.
+
+    Not tried before the fit, where a trial run could change the model.
+    """
+    if isinstance(model, Supervised) and isinstance(model.example_input_array, torch.Tensor):
+        try:
+            model.cpu()(model.example_input_array)
+        except Exception as again:
+            if re.sub(r"\d+", "", str(again)) == re.sub(
+                r"\d+", "", str(error)
+            ):  # batch sizes differ
+                reason = str(error).partition("\n")[0]
+                raise UsageError(f"{describe_mismatch(config)}: {reason}") from error
 
 
 def load_weights(model: LightningModule, run: Run, path: Path) -> None:
@@ -108,86 +85,28 @@ def load_weights(model: LightningModule, run: Run, path: Path) -> None:
 
 def load_model(run: Run, config: Config) -> LightningModule:
     """The run's model with its best weights, in evaluation mode."""
-    model = build_model(config, run.data_facts())
+    model = build_model(config, run.data_info())
     load_weights(model, run, run.best)
     return model.eval()
 
 
 def load_single_model(run: Run, config: Config) -> LightningModule:
     model = load_model(run, config)
-    single = not getattr(model, "is_ensemble", False)
-    require(single, f"{run.path} holds many replicas of a model, and this verb needs one")
+    many = isinstance(model, Supervised) and model.is_ensemble
+    require(not many, f"{run.path} holds many replicas of a model, and this verb needs one")
     return model
 
 
-def build_loggers(config: Config, run: Run) -> list[Logger]:
-    nodes = (config.get("logger") or {}).items()
-    return [make(f"logger.{name}", node, save_dir=str(run.path)) for name, node in nodes if node]
-
-
-def build_trainer(config: Config, run: Run, *more: Callback) -> Trainer:
-    monitor = Monitor(**config["monitor"])
-    callbacks = [KeepSignals(), Reseed(config["seed"]), History(monitor), Board(), Checkpoints()]
-    for name, node in (config.get("callbacks") or {}).items():
-        if node:
-            callbacks += [
-                make(f"callbacks.{name}", node, monitor=monitor.metric, mode=monitor.mode)
-            ]
-    if config.get("scheduler"):
-        callbacks.append(make("scheduler", config["scheduler"]))
-
-    ours = {
-        "callbacks": [*callbacks, *more],
-        "logger": build_loggers(config, run),
-        "default_root_dir": run.path,
-        "enable_checkpointing": True,
-        "enable_autolog_hparams": False,
-        "enable_model_summary": False,
-        "enable_progress_bar": False,
-    }
-    node = dict(config["trainer"])
-    for key in ours.keys() & node.keys():
-        raise UsageError(f"trainer.{key} cannot be set; see the callbacks and logger groups")
-    strategy = node.pop("strategy", "auto")
-    known = ("auto", "ddp", "ddp_find_unused_parameters_true")
-    require(strategy in known, f"trainer.strategy must be one of {', '.join(known)}")
-    trainer = make("trainer", node, profiler=NoProfiler(), **ours)
-    if trainer.world_size > 1:  # known only now, as `devices` may be "auto"
-        ddp = WholeValidationDDP(find_unused_parameters=strategy == known[-1])
-        trainer = make("trainer", node, strategy=ddp, profiler=NoProfiler(), **ours)
-    return trainer
-
-
-def build_tester(config: Config, *callbacks: Callback, **settings: Any) -> Trainer:
-    """One process that writes nothing: each sample counts once, however the run was trained."""
-    kept = ("_target_", "accelerator", "precision", "limit_test_batches")
-    node = {key: value for key, value in config["trainer"].items() if key in kept}
-    devices = config["trainer"].get("devices")
-    return make(
-        "trainer",
-        node | {"devices": devices[:1] if isinstance(devices, list) else 1} | settings,
-        callbacks=[KeepSignals(), *callbacks],
-        logger=False,
-        profiler=NoProfiler(),
-        enable_checkpointing=False,
-        enable_progress_bar=False,
-    )
-
-
-def check_trainer(config: Config) -> None:
-    make("trainer", config["trainer"], logger=False, enable_checkpointing=False)
-
-
-def check_same_data(run: Run, facts: Config, overrides: Config) -> None:
+def check_same_data(run: Run, info: DataInfo, overrides: Config) -> None:
     """One added file shifts a seeded split, which would put training samples in the test set."""
-    saved = run.data_facts()
+    saved, current = run.data_info().to_json(), info.to_json()
     for name in ("classes", "columns", "input_shape"):
-        then, now = saved.get(name), facts.get(name)
+        then, now = saved.get(name), current.get(name)
         differ = f"data: the run has the {name} {str(then)[:200]}, and this data {str(now)[:200]}"
         require(not saved or then == now, differ)
     on_purpose = overrides.keys() & {"data", "data.root"}
     require(
-        on_purpose or not saved or saved.get("fingerprint") == facts.get("fingerprint"),
+        on_purpose or not saved or saved.get("fingerprint") == info.fingerprint,
         f"the data's files have changed since {run.path} was trained. "
         "To use them anyway, name them with data.root=DIR",
     )

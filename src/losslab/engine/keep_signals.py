@@ -9,8 +9,6 @@ from losslab.engine.signals import stop_if_signalled
 class KeepSignals(Callback):
     """Undoes Lightning's SIGTERM handler, which exits with status 0 and can hang several ranks."""
 
-    takes_many_steps = True  # see models/many_steps.py
-
     def __init__(self) -> None:
         self.handler = signal.getsignal(signal.SIGTERM)
 

@@ -1,6 +1,6 @@
 """A model's loss along two filter-normalised random directions (Li et al. 2018)."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
 from typing import Any
 
 import torch
@@ -9,14 +9,16 @@ from pytorch_lightning import LightningDataModule, LightningModule
 from pytorch_lightning.utilities.data import extract_batch_size
 from pytorch_lightning.utilities.model_helpers import is_overridden
 from torch import Tensor
+from torch.utils.data import DataLoader
 
 from losslab.callbacks.reseed import seed_all
-from losslab.engine.build import build_tester
+from losslab.config import Config
+from losslab.data.batches import FullBatch
+from losslab.engine.trainers import build_tester
 from losslab.errors import require
-from losslab.runs.folder import Config
 
 
-class Plane:
+class LossSurface:
     def __init__(
         self,
         config: Config,
@@ -62,12 +64,8 @@ def direction(weight: Tensor, generator: torch.Generator) -> Tensor:
 
 def take(loader: Iterable[Any], samples: int) -> list[Any]:
     """The loader's first batches, cut to this many samples or to its data set's size."""
-    dataset = getattr(loader, "dataset", None)
-    left = (
-        min(samples, len(dataset))
-        if dataset is not None and hasattr(dataset, "__len__")
-        else samples
-    )
+    dataset = loader.dataset if isinstance(loader, DataLoader | FullBatch) else None
+    left = min(samples, len(dataset)) if isinstance(dataset, Sized) else samples
     batches = []
     for batch in loader:
         batches.append(apply_to_collection(batch, Tensor, Tensor.__getitem__, slice(left)))

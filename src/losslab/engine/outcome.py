@@ -13,13 +13,15 @@ from typing import TYPE_CHECKING
 from losslab import __version__
 from losslab.analysis.findings import diagnose, too_short
 from losslab.analysis.history import Monitor, metrics_of
+from losslab.config import Config
 from losslab.console import logging_to, printable
+from losslab.data.info import DataInfo
 from losslab.engine import signals
 from losslab.errors import Diverged, Failure, UsageError
-from losslab.runs.folder import Config, Run
+from losslab.runs.folder import Run
 
 if TYPE_CHECKING:
-    from pytorch_lightning import Trainer
+    from pytorch_lightning import LightningModule, Trainer
 
 log = logging.getLogger(__name__)
 PACKAGES = ("torch", "pytorch-lightning", "hydra-core")
@@ -45,10 +47,17 @@ class Outcome:
         if earlier:
             self.provenance = earlier | {"resumed": [*earlier.get("resumed", []), self.provenance]}
 
-    def start(self, trainer: "Trainer") -> None:
+    def start(self, trainer: "Trainer", model: "LightningModule", info: DataInfo) -> None:
+        """Record what was built, just before it trains."""
         self.trainer = trainer
-        self.provenance["device"] = trainer.strategy.root_device.type
+        self.provenance["device"] = device = trainer.strategy.root_device.type
+        self.run.save_config(self.config)
+        self.run.save_data_info(info)
         self.save("running")
+        size = sum(parameter.numel() for parameter in model.parameters())
+        devices = f"{trainer.world_size} x {device}" if trainer.world_size > 1 else device
+        name = type(model).__name__
+        log.info("%s, %s parameters, on %s: %s", name, f"{size:,}", devices, self.run.path)
 
     @contextmanager
     def recorded(self) -> Iterator[None]:

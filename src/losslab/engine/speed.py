@@ -3,44 +3,52 @@
 import atexit
 import ctypes
 import gc
-import mmap
 import platform
-import sys
-from functools import cache
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Protocol, runtime_checkable
 
-M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
-HEAP = 4 << 30  # address space, not memory: a page counts only once it is used
-threads_before: list[int] = []  # what a single-threaded model gave up, for a sweep's next job
-
-
-def tune_process(model: object = None) -> None:
-    """Call it at the start, once torch is imported but has started no threads, and with a model."""
-    tune_memory()
-    if torch := sys.modules.get("torch"):
-        # Adam's averages for dead units decay below 1e-38, where a CPU's arithmetic is slow.
-        torch.set_flush_denormal(True)
-        if threads_before:
-            torch.set_num_threads(threads_before.pop())
-        if getattr(model, "single_threaded", False):
-            threads_before.append(torch.get_num_threads())
-            torch.set_num_threads(1)
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+MB = 1 << 20
 
 
-@cache
+@runtime_checkable
+class ChoosesThreads(Protocol):
+    single_threaded: bool  # for a model so small that sharing out its work costs more than it saves
+
+
 def tune_memory() -> None:
     # Importing torch and Lightning makes a million long-lived objects, which the collector
     # would walk again and again at its default threshold of 700, and once more at exit.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
-    if platform.libc_ver()[0] != "glibc":
-        return
-    # glibc hands large freed blocks back to the OS, so each step would fault them in afresh.
-    libc = ctypes.CDLL(None)
-    libc.mallopt(M_TRIM_THRESHOLD, -1)
-    libc.mallopt(M_MMAP_MAX, 0)
-    # Grow the heap once and ask for huge pages there, so that tensors cost fewer address lookups.
-    libc.malloc.restype = ctypes.c_void_p
-    if block := libc.malloc(ctypes.c_size_t(HEAP)):
-        page = ctypes.c_void_p(block - block % mmap.PAGESIZE)
-        libc.madvise(page, ctypes.c_size_t(HEAP), mmap.MADV_HUGEPAGE)
-        libc.free(ctypes.c_void_p(block))
+    if platform.libc_ver()[0] == "glibc":
+        # The allocator hands large freed blocks back to the OS, so that each step faults them in
+        # afresh. Let it reuse blocks of up to 32 MB, and keep up to 256 MB free for them.
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_MMAP_THRESHOLD, 32 * MB)
+        libc.mallopt(M_TRIM_THRESHOLD, 256 * MB)
+
+
+def flush_denormals() -> None:
+    """Adam's averages for dead units decay below 1e-38, where a CPU's arithmetic is slow.
+
+    Threads inherit the setting, so it must come before torch starts any.
+    """
+    import torch  # not at the top: --help and report run without it
+
+    torch.set_flush_denormal(True)
+
+
+@contextmanager
+def threads_for(model: object) -> Iterator[None]:
+    """Restores the thread count, which DDP changes too, for a sweep's next job."""
+    import torch
+
+    before = torch.get_num_threads()
+    if isinstance(model, ChoosesThreads) and model.single_threaded:
+        torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

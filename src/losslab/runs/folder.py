@@ -8,18 +8,20 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import yaml
 
 from losslab.analysis.history import COUNTERS, Row
+from losslab.config import Config
+from losslab.data.info import DataInfo
 from losslab.errors import Failure, UsageError
 from losslab.runs.csv_files import csv_text
 from losslab.runs.files import append_text, write_text
+from losslab.runs.migration import follow_moves
 
 FORMAT = 1
 T = TypeVar("T")
-Config = dict[str, Any]
 
 
 class Run:
@@ -70,16 +72,18 @@ class Run:
             self.path.rmdir()
 
     def config(self) -> Config:
-        return read(self.config_file, parse_config)
+        return follow_moves(read(self.config_file, parse_config))
 
     def save_config(self, config: Config) -> None:
         write_text(self.config_file, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
 
-    def data_facts(self) -> Config:
-        return read(self.data_file, parse_json) if self.data_file.exists() else {}
+    def data_info(self) -> DataInfo:
+        if not self.data_file.exists():
+            return DataInfo()
+        return read(self.data_file, lambda text: DataInfo(**json.loads(text)))
 
-    def save_data_facts(self, facts: Config) -> None:
-        write_text(self.data_file, json.dumps(facts, indent=2) + "\n")
+    def save_data_info(self, info: DataInfo) -> None:
+        write_text(self.data_file, json.dumps(info.to_json(), indent=2) + "\n")
 
     def result(self) -> Config:
         """Empty if the run was killed before it wrote one."""
@@ -114,7 +118,7 @@ class Run:
             raise Failure(f"{path} is missing")
         try:
             checkpoint = torch.load(path, map_location="cpu", weights_only=True)
-            checkpoint["state_dict"], checkpoint["epoch"]
+            check_keys(checkpoint, state_dict=dict, epoch=int)
         except Exception as error:
             raise Failure(
                 f"{path} is damaged, or holds more than weights and plain data"
@@ -130,21 +134,22 @@ def read(path: Path, parse: Callable[[str], T]) -> T:
         raise Failure(f"{path} is damaged ({type(error).__name__}: {reason})") from error
 
 
+def check_keys(content: Config, **kinds: type) -> None:
+    for key, kind in kinds.items():
+        if not isinstance(content[key], kind):
+            raise TypeError(f"{key} is not a {kind.__name__}")
+
+
 def parse_config(text: str) -> Config:
     config = yaml.load(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-    for section in ("data", "model", "monitor", "paths", "trainer"):
-        config[section] = dict(config[section])
+    check_keys(config, data=dict, model=dict, monitor=dict, paths=dict, trainer=dict)
     return config
 
 
-def parse_json(text: str) -> Config:
-    return dict(json.loads(text))
-
-
 def parse_result(text: str) -> Config:
-    result = parse_json(text)
+    result = dict(json.loads(text))
     if result["format"] <= FORMAT:
-        result["status"], dict(result["metrics"]), dict(result["provenance"])
+        check_keys(result, status=str, metrics=dict, provenance=dict)
     return result
 
 

@@ -11,6 +11,7 @@ from hydra.experimental.callback import Callback
 from omegaconf import DictConfig
 
 from losslab.analysis.history import Monitor
+from losslab.commands.report import find_sources, report
 from losslab.errors import Failure, UsageError
 from losslab.runs.folder import Run
 
@@ -36,8 +37,6 @@ def reported_sweep() -> Iterator[None]:
         yield
     finally:
         if started:
-            from losslab.commands.report import find_sources, report
-
             folder = started.pop()
             if sources := list(find_sources(folder)):
                 records = report(sources, folder)

@@ -1,0 +1,65 @@
+"""Checks a config's values against the annotations of the constructor that will get them."""
+
+import inspect
+import os
+from collections.abc import Callable, Mapping, Sequence
+from inspect import Parameter
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Any, Literal, Union, get_args, get_origin
+
+from losslab.config import Config
+from losslab.errors import require
+
+
+def check_arguments(section: str, target: Callable[..., Any], arguments: Config) -> None:
+    """Refuse, by name, what the target would not take."""
+    parameters = parameters_of(target)
+    takes_any = passes_on(parameters)
+    if takes_any and isinstance(target, type):  # `**options` go to the base classes
+        for base in target.__mro__[1:-1]:
+            inherited = parameters_of(base)
+            parameters = inherited | parameters
+            if not passes_on(inherited):
+                break
+    for name, value in arguments.items():
+        if name not in parameters:
+            known = takes_any or name.startswith("_")
+            require(known, f"{section}.{name}: {target.__name__} has no such setting")
+        elif value is not parameters[name].default:
+            check_type(f"{section}.{name}", value, parameters[name].annotation)
+
+
+def parameters_of(target: Callable[..., Any]) -> dict[str, Parameter]:
+    try:
+        return dict(inspect.signature(target, eval_str=True).parameters)
+    except (AttributeError, NameError, TypeError):  # annotations that only a type checker can read
+        return dict(inspect.signature(target).parameters)
+
+
+def passes_on(parameters: dict[str, Parameter]) -> bool:
+    return any(parameter.kind is Parameter.VAR_KEYWORD for parameter in parameters.values())
+
+
+def check_type(key: str, value: object, hint: Any) -> None:
+    name = hint.__name__ if isinstance(hint, type) else str(hint).replace("typing.", "")
+    require(conforms(value, hint), f"{key} must be {name[:200]}, not {value!r}")
+
+
+def conforms(value: object, hint: Any, alone: bool = True) -> bool:
+    """Whether plain data fits an annotation. Annotations that say nothing of plain data pass."""
+    kind, arguments = get_origin(hint) or hint, get_args(hint)
+    if kind in (Union, UnionType):
+        return any(conforms(value, option, alone=False) for option in arguments)
+    if kind is Literal:
+        return value in arguments
+    if kind is float:
+        return type(value) in (int, float)
+    if kind in (bool, int, str, NoneType):
+        return type(value) is kind
+    if kind in (Path, os.PathLike):
+        return isinstance(value, str)
+    if kind in (list, Sequence):
+        item = arguments[0] if arguments else Any
+        return isinstance(value, list) and all(conforms(each, item) for each in value)
+    return alone or kind is Any or isinstance(value, Mapping | list)

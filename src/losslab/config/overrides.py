@@ -1,0 +1,47 @@
+"""Overrides for the saved config of a run."""
+
+import os
+from pathlib import Path
+
+from hydra import compose, initialize_config_dir
+from hydra.core.override_parser.overrides_parser import OverridesParser
+
+from losslab.config import CONF, Config
+from losslab.config.settings import absolute, check, resolve
+from losslab.errors import require
+
+
+def parse_overrides(arguments: list[str]) -> Config:
+    overrides = OverridesParser.create().parse_overrides(arguments)
+    for override in overrides:
+        simple = not (override.is_sweep_override() or override.is_delete())
+        require(simple, f"{override.input_line}: a saved run takes only KEY=VALUE")
+    return {override.key_or_group: override.value() for override in overrides}
+
+
+def override(config: Config, overrides: Config) -> None:
+    """Change a saved config in place. `data=NAME` swaps in one of conf/data/."""
+    old_folder = config["paths"]["data"]
+    if "data" in overrides:
+        with initialize_config_dir(str(CONF), version_base="1.3"):
+            other = compose(f"data/{overrides['data']}", [f"+paths.data='{old_folder}'"])
+        shape = {k: v for k, v in config["data"].items() if k in ("size", "channels")}
+        config["data"] = resolve(other)["data"]
+        config["data"] |= {key: value for key, value in shape.items() if key in config["data"]}
+    for key, value in overrides.items():
+        if key != "data":
+            *sections, name = key.split(".")
+            node = config
+            for section in sections:
+                node = node[section]
+            node[name] = absolute(str(value)) if key in ("paths.data", "data.root") else value
+
+    # A run that was copied to another machine looks for its data where a new run would.
+    if "paths.data" not in overrides and not Path(old_folder).exists():
+        here = absolute(os.environ.get("LOSSLAB_DATA", "data"))
+        config["paths"]["data"] = here if Path(here).exists() else old_folder
+    for name, value in config["data"].items():
+        inside = isinstance(value, str) and Path(value).is_relative_to(old_folder)
+        if inside and f"data.{name}" not in overrides:
+            config["data"][name] = config["paths"]["data"] + value.removeprefix(old_folder)
+    check(config)

@@ -1,0 +1,23 @@
+"""Environment variables: which rank this process is, and changes that do not outlast a job."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+def is_rank_zero() -> bool:
+    """False for the processes that torchrun or srun start beside the first."""
+    return all(os.environ.get(name, "0") == "0" for name in ("RANK", "NODE_RANK", "SLURM_PROCID"))
+
+
+@contextmanager
+def environment(**values: str) -> Iterator[None]:
+    """Set variables for the length of the block, and undo whatever else the block sets."""
+    before = dict(os.environ)
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
