@@ -3,8 +3,8 @@ from typing import Literal
 from torch import nn
 
 from losslab.errors import require
-from losslab.models.layers import image_channels, initialise
-from losslab.models.supervised import Classifier, OptimizerConfig
+from losslab.models import Classifier, OptimizerConfig
+from losslab.models.layers import Dense, channels_last, image_channels, initialise
 
 
 class AlexNet(Classifier):
@@ -32,15 +32,17 @@ class AlexNet(Classifier):
         def relu() -> nn.Module:
             return nn.ReLU(inplace=True)
 
+        # Pooling commutes with the ReLU, and leaves it a quarter of the values.
         self.net = nn.Sequential(
-            *(nn.Conv2d(channels, c1, 11, stride=4), relu(), nn.MaxPool2d(3, 2)),
-            *(nn.Conv2d(c1, c2, 5, padding=2), relu(), nn.MaxPool2d(3, 2)),
+            *(nn.Conv2d(channels, c1, 11, stride=4), nn.MaxPool2d(3, 2), relu()),
+            *(nn.Conv2d(c1, c2, 5, padding=2), nn.MaxPool2d(3, 2), relu()),
             *(nn.Conv2d(c2, c3, 3, padding=1), relu()),
             *(nn.Conv2d(c3, c3, 3, padding=1), relu()),
-            *(nn.Conv2d(c3, c2, 3, padding=1), relu(), nn.MaxPool2d(3, 2)),
+            *(nn.Conv2d(c3, c2, 3, padding=1), nn.MaxPool2d(3, 2), relu()),
             nn.Flatten(),
-            *(nn.Linear(c2 * rows * columns, dense), relu(), nn.Dropout(dropout)),
-            *(nn.Linear(dense, dense), relu(), nn.Dropout(dropout)),
+            *(Dense(c2 * rows * columns, dense), relu(), nn.Dropout(dropout)),
+            *(Dense(dense, dense), relu(), nn.Dropout(dropout)),
             nn.Linear(dense, num_classes),
         )
         initialise(self.net, nn.init.kaiming_uniform_ if init == "he" else nn.init.xavier_uniform_)
+        channels_last(self.net)

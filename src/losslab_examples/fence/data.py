@@ -42,6 +42,6 @@ class FenceData(FullBatchData):
         train = slats[:train_size]
         val = (gaps if split == "fence" else slats[train_size:])[:val_size]
         test = order[~torch.isin(order, torch.cat([train, val]))]
-        self.indices = {"train": train, "val": val, "test": test}
-        splits = {name: (self.grid[i], self.field[i]) for name, i in self.indices.items()}
+        indices = {"train": train, "val": val, "test": test}
+        splits = {name: (self.grid[i], self.field[i]) for name, i in indices.items()}
         super().__init__(["a", "b"], splits, steps_per_epoch)

@@ -1,75 +1,61 @@
+"""An epoch's steps in one call, because Lightning's loop costs several times this MLP's step."""
+
+import warnings
 from functools import partial
 from typing import Any
 
 import torch
 from pytorch_lightning import Callback
-from pytorch_lightning.callbacks import GradientAccumulationScheduler, StochasticWeightAveraging
 from pytorch_lightning.utilities.model_helpers import is_overridden
-from torch import Tensor
 
-from losslab.data.batches import Batch
-from losslab.data.full_batch import FullBatchData
-from losslab.models.supervised import Regressor
+from losslab.callbacks.declared import declared
+from losslab.models import Regressor
+from losslab_examples.fence.data import FenceData
 
-# What Lightning calls for each batch, and `many_steps` would not. A module's own
-# `configure_optimizers` may bring a scheduler.
-SKIPPED = """
-    backward configure_gradient_clipping configure_optimizers on_after_backward
+# What Lightning would call for each batch. `configure_optimizers` may bring a scheduler.
+SKIPPED = """backward configure_gradient_clipping configure_optimizers on_after_backward
     on_after_batch_transfer on_before_backward on_before_batch_transfer on_before_zero_grad
     on_train_batch_end on_train_batch_start optimizer_step optimizer_zero_grad training_step
-    transfer_batch_to_device
-""".split()  # noqa: SIM905
+    transfer_batch_to_device""".split()  # noqa: SIM905
+warnings.filterwarnings("ignore", ".*`dataloader_iter` (step flavor|argument)")
 
 
 class ManySteps(Regressor):
-    """Takes a whole epoch's steps in one call, for models far cheaper than Lightning's loop.
+    many_steps = False
 
-    It leaves the loop to Lightning with clipping, accumulation, another precision or other data,
-    and when the module, the data or a callback has a say in each step.
-    """
+    def configure_callbacks(self) -> list[Callback]:  # the one hook before Lightning picks a loop
+        vars(self).pop("training_step", None)
+        self.automatic_optimization = not self.many_steps or self.needs_lightnings_loop()
+        if not self.automatic_optimization:
+            vars(self)["training_step"] = self.train_epoch
+        return []
 
-    needs_loop = True
+    def needs_lightnings_loop(self) -> bool:
+        trainer = declared(self.trainer)
+        return (
+            bool(trainer.gradient_clip_val)
+            or (trainer.accumulate_grad_batches, trainer.precision) != (1, "32-true")
+            or repr(trainer.val_check_interval) != "1.0"
+            or type(trainer.datamodule) is not FenceData
+            or any(is_overridden(hook, self, Regressor) for hook in SKIPPED)
+            or any(not type(each).__module__.startswith("losslab") for each in trainer.callbacks)
+        )
 
-    @property  # type: ignore[misc]
-    def automatic_optimization(self) -> bool:
-        trainer = self._trainer
-        if self.needs_loop or trainer is None:
-            return True
-        # Not left to `setup`: Lightning checks these two before it, also in a second fit.
-        return bool(trainer.gradient_clip_val) or trainer.accumulate_grad_batches > 1
-
-    def setup(self, stage: str) -> None:
-        super().setup(stage)
-        if stage == "fit":
-            vars(self).pop("training_step", None)
-            data, callbacks = (vars(self.trainer).get(name) for name in ("datamodule", "callbacks"))
-            self.needs_loop = (
-                not isinstance(data, FullBatchData)
-                or self.trainer.precision != "32-true"
-                or overrides(self, ManySteps)
-                or overrides(data, FullBatchData)
-                or any(map(follows_each_step, callbacks or ()))
-            )
-            if not self.automatic_optimization:
-                vars(self)["training_step"] = self.many_steps
-
-    # An argument of this name asks Lightning for the iterator in place of a batch.
-    def many_steps(self, dataloader_iter: Any) -> Tensor:
+    def train_epoch(self, dataloader_iter: Any) -> Any:  # this name asks for the iterator
         optimizer: Any = self.optimizers()
-        steps_left = self.trainer.max_steps - self.global_step  # negative with no limit
         weights, losses = list(self.parameters()), {}
 
-        def gradients(batch: Batch, step: int) -> Tensor:
+        def gradients(batch: Any) -> Any:
             for weight in weights:  # `zero_grad`, less wrappers that cost more than a layer
                 weight.grad = None
             loss = self.step(batch, "train")
             loss.backward()
-            losses[step] = loss.detach()
+            losses[self.global_step] = loss.detach()
             return loss
 
-        for batch, step, _ in dataloader_iter:
-            optimizer.step(partial(gradients, batch, step))
-            if len(losses) == steps_left:
+        for batch, _, _ in dataloader_iter:
+            optimizer.step(partial(gradients, batch))
+            if self.global_step == self.trainer.max_steps:
                 break
         return torch.stack(list(losses.values()))
 
@@ -80,13 +66,3 @@ class ManySteps(Regressor):
             manual = loop["epoch_loop.manual_optimization.optim_step_progress"]
             for steps in (automatic["step"], manual):
                 steps["total"] = dict.fromkeys(steps["total"], checkpoint["global_step"])
-
-
-def overrides(owner: object, base: type) -> bool:
-    return any(is_overridden(name, owner, base) for name in SKIPPED if hasattr(base, name))
-
-
-def follows_each_step(callback: Callback) -> bool:
-    if isinstance(callback, GradientAccumulationScheduler | StochasticWeightAveraging):
-        return True
-    return overrides(callback, Callback) and not getattr(callback, "takes_many_steps", False)

@@ -7,6 +7,7 @@ from pytorch_lightning import LightningModule, Trainer
 from torch.func import functional_call
 
 from losslab.analysis.grid import evaluate_grid
+from losslab.callbacks.declared import declared
 from losslab.callbacks.history import HistoryReader
 from losslab.data.full_batch import FullBatchData
 from losslab.errors import require
@@ -39,7 +40,7 @@ class LossGrid(HistoryReader):
             require(self.axes.keys() <= self.start.keys(), "loss_grid.b needs model.bias=true")
 
     def on_fit_end(self, trainer: Trainer, module: LightningModule) -> None:
-        data = vars(trainer)["datamodule"]
+        data = declared(trainer).datamodule
         if not (isinstance(module, Line) and isinstance(data, FullBatchData)):
             return
         x, y = (tensor.double() for tensor in data.splits["train"])
@@ -48,7 +49,7 @@ class LossGrid(HistoryReader):
             values = torch.tensor(point, dtype=torch.float64)
             weights = {"w": values[0].view(1, 1), "b": values[1:]}
             output = functional_call(module, {name: weights[name] for name in self.axes}, x)
-            return {"loss": module.score(output, y)["loss"].item()}
+            return {"loss": float(module.score(output, y)["loss"])}
 
         points = [[row[name] for name in self.axes] for row in [self.start, *self.history.rows]]
         path = np.array([[*point, loss_at(*point)["loss"]] for point in points])

@@ -2,7 +2,7 @@ import torch
 from torch import Tensor, nn
 
 from losslab.errors import require
-from losslab.models.supervised import OptimizerConfig, Regressor
+from losslab.models import OptimizerConfig, Regressor
 
 
 class Line(Regressor):
@@ -17,6 +17,7 @@ class Line(Regressor):
         optimizer: OptimizerConfig = None,
     ) -> None:
         super().__init__(input_shape, optimizer)
+        require(input_shape == [1], f"model needs one input, but data has the shape {input_shape}")
         require(bias or b == 0, "model.b needs model.bias=true")
         self.w = nn.Parameter(torch.full((1, 1), float(w)))
         self.b = nn.Parameter(torch.full((1,), float(b))) if bias else None
@@ -28,5 +29,4 @@ class Line(Regressor):
         return {name: value.item() for name, value in self.named_parameters()}
 
     def on_train_epoch_end(self) -> None:
-        super().on_train_epoch_end()
         self.log_dict(self.position())

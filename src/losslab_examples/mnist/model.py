@@ -3,8 +3,8 @@ from collections.abc import Sequence
 from torch import nn
 
 from losslab.errors import require
-from losslab.models.layers import FlattenPixels, image_channels, initialise
-from losslab.models.supervised import Classifier, OptimizerConfig
+from losslab.models import Classifier, OptimizerConfig
+from losslab.models.layers import Dense, FlattenPixels, channels_last, image_channels, initialise
 
 
 class MnistCNN(Classifier):
@@ -14,14 +14,15 @@ class MnistCNN(Classifier):
         super().__init__(input_shape, optimizer)
         self.net = nn.Sequential(
             nn.Conv2d(image_channels(input_shape, smallest=4), 32, 3),
+            nn.MaxPool2d(2),  # commutes with the ReLU, and leaves it a quarter of the values
             nn.ReLU(inplace=True),
-            nn.MaxPool2d(2),
             FlattenPixels(),
-            nn.Linear(32 * ((input_shape[1] - 2) // 2) * ((input_shape[2] - 2) // 2), 128),
+            Dense(32 * ((input_shape[1] - 2) // 2) * ((input_shape[2] - 2) // 2), 128),
             nn.ReLU(inplace=True),
             nn.Linear(128, num_classes),
         )
         initialise(self.net)
+        channels_last(self.net)
 
 
 class FastCNN(Classifier):
@@ -45,11 +46,12 @@ class FastCNN(Classifier):
             *block(channels, first),
             *block(first, second),
             FlattenPixels(),
-            nn.Linear(second * height * width, dense, bias=False),
+            Dense(second * height * width, dense, bias=False),
             nn.BatchNorm1d(dense),
             nn.ReLU(inplace=True),
             nn.Linear(dense, num_classes),
         )
+        channels_last(self.net)
 
 
 def block(inputs: int, outputs: int) -> list[nn.Module]:
