@@ -1,22 +1,19 @@
-"""Turns a fresh clone into your own project. Needs only the standard library and git."""
+"""Turns a fresh clone into your own project. Needs only the standard library and git.
+
+It leaves the library, its tests and this script alone, so that `git merge` brings later fixes.
+"""
 
 import argparse
 import keyword
 import re
+import shutil
 import subprocess
 import sys
-from fnmatch import fnmatch
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-OLD = "losslab"
-# An example owns the files whose names start with its own, or with one of these.
-EXAMPLES = {
-    "fence": [],
-    "mnist": ["fashion_mnist"],
-    "alexnet": ["fashion_mnist"],
-    "linear": ["points", "loss_grid"],
-}
+LIBRARY, OLD = "losslab", "losslab_examples"
+DEFAULT = "fence"
 READY_TO_RUN = {"alexnet": "alexnet_small"}  # the full one needs a folder of pictures
 # Importable names that constraints.txt does not show.
 TAKEN = """
@@ -41,55 +38,77 @@ def name_problem(name: str) -> str | None:
     pinned = re.findall(r"^[\w-]+", (ROOT / "constraints.txt").read_text().lower(), re.MULTILINE)
     if name in {*sys.stdlib_module_names, *TAKEN.split(), *(p.replace("-", "_") for p in pinned)}:
         return "would shadow a standard module, a dependency or a folder of the project"
-    return "is the project's name already" if name == OLD else None
+    return "is the library's or the examples' name" if name in (LIBRARY, OLD) else None
 
 
-def owns(example: str, path: Path) -> bool:
-    stem = path.name.removeprefix("test_")
-    return any(fnmatch(stem, f"{start}[._]*") for start in [example, *EXAMPLES[example]])
+def example_of(path: Path) -> str | None:
+    """The example that a file belongs to: by its folder, its name, or the classes that it names."""
+    if path.is_relative_to(ROOT / "src" / OLD):
+        return path.relative_to(ROOT / "src" / OLD).parts[0]
+    if path.parent.name in ("examples", "images", "experiment", "model"):
+        return re.split(r"[._]", path.name.removeprefix("test_"))[0]
+    if path.parent == ROOT / "conf/data":
+        found = re.search(rf"{OLD}\.(\w+)", path.read_text())
+        return found[1] if found else None
+    return None
+
+
+def rewritten(path: Path, text: str, name: str, dropped: list[str], default: str) -> str:
+    if path.suffix == ".md" and dropped:  # what concerns one example is always a whole line
+        marks = "|".join(rf"experiment={each}|examples/{each}|^[|-] `{each}" for each in dropped)
+        text = "".join(line for line in text.splitlines(True) if not re.search(marks, line))
+    text = text.replace(OLD, name)
+    if path == ROOT / "conf/train.yaml":
+        text = re.sub(r"(?<=- experiment: )\w+", default, text)
+    if path == ROOT / "conf/moved.yaml":  # for runs from before the renaming
+        text = re.sub(r"^(?=\w)", f"{OLD}: {name}\n", text, count=1, flags=re.MULTILINE)
+    if path == ROOT / "pyproject.toml":
+        text = text.replace(f'name = "{LIBRARY}"', f'name = "{name}"')
+        text = text.replace(
+            "[project.scripts]\n", f'[project.scripts]\n{name} = "{LIBRARY}.cli:main"\n'
+        )
+    return text
+
+
+def is_yours(path: Path) -> bool:
+    folders = (f"src/{OLD}", "conf", "docs", "tests/examples", "README.md", "pyproject.toml")
+    return any(path.is_relative_to(ROOT / folder) for folder in folders)
 
 
 def main() -> None:
-    experiments = sorted(path.stem for path in (ROOT / "conf/experiment").glob("*.yaml"))
+    examples = sorted(path.parent.name for path in (ROOT / "src" / OLD).glob("*/__init__.py"))
+    experiments = {path.stem for path in (ROOT / "conf/experiment").glob("*.yaml")}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("name", help="of the package and its command")
+    parser.add_argument("name", help="of your package and its command")
     parser.add_argument(
         "--keep",
         nargs="+",
         action="extend",
         metavar="EXAMPLE",
-        help=f"of {', '.join(EXAMPLES)}; the first becomes the default (default: all)",
+        help=f"of {', '.join(examples)}; the first becomes the default (default: all)",
     )
     options = parser.parse_args()
-    wanted = " ".join(options.keep or EXAMPLES).replace(",", " ").split()
-    kept = [name.partition("_")[0] for name in wanted]
-    if not wanted or not set(wanted) <= set(experiments) or not set(kept) <= EXAMPLES.keys():
-        parser.error(f"--keep takes any of {', '.join(EXAMPLES)}")
+    if not examples:
+        parser.error(f"src/{OLD} is gone: this project has its name already")
+    wanted = " ".join(options.keep or [DEFAULT, *examples]).replace(",", " ").split()
+    kept = {name.partition("_")[0] for name in wanted}
+    if not wanted or not set(wanted) <= experiments or not kept <= set(examples):
+        parser.error(f"--keep takes any of {', '.join(examples)}")
     if problem := name_problem(options.name):
         parser.error(f"{options.name!r} {problem}")
     if git("status", "--porcelain"):
         parser.error("there are uncommitted changes: commit or stash them first")
 
-    dropped = [example for example in EXAMPLES if example not in kept]
-    # In the docs, what concerns a dropped example or this script is always a whole line.
-    marks = [rf"experiment={name}|examples/{name}|^[|-] `{name}" for name in dropped]
-    outdated = re.compile("|".join([*marks, "new_project"]))
+    dropped = [example for example in examples if example not in kept]
     default = READY_TO_RUN.get(wanted[0], wanted[0])
-    for path in (ROOT / name for name in git("ls-files", "-z").split("\0") if name):
-        owners = {example for example in EXAMPLES if owns(example, path)}
-        if (owners and owners.isdisjoint(kept)) or "new_project" in path.name:
+    for path in filter(is_yours, (ROOT / name for name in git("ls-files", "-z").split("\0"))):
+        if example_of(path) in dropped:
             path.unlink()
-            continue
-        content = path.read_bytes()
-        if path.suffix == ".md":
-            lines = content.decode().splitlines(keepends=True)
-            content = "".join(line for line in lines if not outdated.search(line)).encode()
-        if path == ROOT / "conf/train.yaml":
-            content = re.sub(rb"(- experiment: )\w+", rb"\g<1>" + default.encode(), content)
-        if b"\0" not in content:
-            for case in (str.lower, str.upper):
-                content = content.replace(case(OLD).encode(), case(options.name).encode())
-            path.write_bytes(content)
+        elif path.suffix in (".md", ".py", ".toml", ".yaml"):
+            text = path.read_text(encoding="utf-8")
+            path.write_text(rewritten(path, text, options.name, dropped, default), encoding="utf-8")
+    for example in dropped:
+        shutil.rmtree(ROOT / "src" / OLD / example)  # with its caches
     (ROOT / "src" / OLD).rename(ROOT / "src" / options.name)
     print(f"This is now {options.name}, and trains {default} by default.")
     print("Next: make format test, then git add -A and commit.")
