@@ -28,8 +28,7 @@ def generated_data(tmp_path_factory):
 def untuned():
     """The command line's process-wide settings are for the tests that start a real process."""
     with pytest.MonkeyPatch.context() as patch:
-        for caller in ("engine.fit", "commands.resume"):
-            patch.setattr(f"losslab.{caller}.tune_process", lambda *_: None)
+        patch.setattr("losslab.engine.build.flush_denormals", lambda: None)
         yield
 
 

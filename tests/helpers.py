@@ -9,13 +9,20 @@ import venv
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from losslab.runs.folder import Run
+
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
 TOY = f"--config-dir {shlex.quote(str(TESTS / 'conf'))} experiment=toy"
+QUIET = {"accelerator": "cpu"} | dict.fromkeys(
+    ["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False
+)
+GIT = shlex.split("git -c user.name=test -c user.email=test@localhost -c commit.gpgsign=0")
 CRASH = "+callbacks.crash._target_=toy.Crash +callbacks.crash.epoch=2"
 
 
@@ -108,17 +115,8 @@ def clone(folder):
         if (ROOT / name).is_file():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(ROOT / name, folder / name)
-    git = [
-        "git",
-        "-c",
-        "user.name=test",
-        "-c",
-        "user.email=test@localhost",
-        "-c",
-        "commit.gpgsign=0",
-    ]
     for step in ("init -q", "add -A", "commit -qm start"):
-        subprocess.run([*git, *step.split()], cwd=folder, check=True)
+        subprocess.run([*GIT, *step.split()], cwd=folder, check=True)
     return folder
 
 
@@ -136,6 +134,7 @@ class Sandbox:
         environment = os.environ | {"PATH": path, "MAKEFLAGS": ""}
         done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout[-4000:] + done.stderr[-4000:]
+        return done.stdout
 
     def pip(self, *arguments):
         self.run(
@@ -144,3 +143,37 @@ class Sandbox:
 
     def install(self, *arguments):
         self.pip("install", "--ignore-installed", *arguments)
+
+
+def released(folder, *lines):
+    """Runs commands under version 0.2.0, taken from git's history."""
+    archive = subprocess.run(
+        ["git", "archive", "53fc8f4", "src", "conf"], cwd=ROOT, capture_output=True
+    )
+    if archive.returncode:
+        pytest.skip("this clone lacks the commit of 0.2.0")
+    folder.mkdir()
+    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    program = (
+        "import sys, shlex, losslab.cli; assert sys.argv[1] in losslab.__file__;"
+        "sys.exit(max([losslab.cli.execute(shlex.split(line)) for line in sys.argv[2:]]))"
+    )
+    environment = os.environ | {"PYTHONPATH": f"{folder / 'src'}{os.pathsep}{TESTS}"}
+    subprocess.run([sys.executable, "-c", program, folder, *lines], env=environment, check=True)
+
+
+def assert_a_released_run_opens(cli, overrides, sample=None):
+    """Reports, evaluates, predicts and resumes a run of 0.2.0 as that version would have."""
+    line = f"train {overrides} trainer.accelerator=cpu trainer.max_epochs="
+    released(Path("0.2.0").resolve(), f"{line}2 hydra.run.dir=old", f"{line}4 hydra.run.dir=whole")
+    run, recorded = Run("old"), Run("old").result()
+    before = snapshot(run.path)
+    assert json.loads(cli("report old --json").out)[0]["best_epoch"] == recorded["best_epoch"]
+    loss = json.loads(cli("evaluate old").out)["test/loss"]
+    assert loss == pytest.approx(recorded["metrics"]["test/loss"], rel=1e-4)
+    if sample:
+        assert len(cli(f"predict old {sample}").out.splitlines()) == 2
+    assert snapshot(run.path).items() >= before.items()
+    cli("resume old trainer.max_epochs=4")
+    for name in ("step", "lr", "train/loss", "val/loss"):
+        assert column(run, name) == pytest.approx(column(Run("whole"), name), rel=5e-3)

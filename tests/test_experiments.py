@@ -6,8 +6,11 @@ import pytest
 from helpers import column, make_pictures
 from hydra import compose, initialize_config_dir
 
-from losslab.config.settings import CONF, check, plain
+from losslab.config import CONF
+from losslab.config.settings import check, resolve
+from losslab.data.info import DataInfo
 from losslab.engine import build
+from losslab.engine.trainers import build_trainer
 from losslab.runs.folder import Run
 
 
@@ -17,7 +20,7 @@ def options(group):
 
 def composed(*overrides, root="train"):
     with initialize_config_dir(str(CONF), version_base="1.3"):
-        return plain(compose(root, ["++name=test", "++paths.data=data", *overrides]))
+        return resolve(compose(root, ["++name=test", "++paths.data=data", *overrides]))
 
 
 def small(tmp_path, *overrides):
@@ -53,8 +56,8 @@ def test_the_experiment_composes_with_every_option(tmp_path, experiment):
     for scheduler, optimizer in itertools.product(schedulers, options("optimizer")):
         config = composed(*own, f"scheduler={scheduler}", f"optimizer={optimizer}")
         check(config)
-        model = build.build_model(config, build.facts_of(build.build_data(config)))
-        build.build_trainer(config, Run("run"))
+        model = build.build_model(config, DataInfo.of(build.build_data(config)))
+        build_trainer(config, Run("run"))
         assert config["optimizer"]["_target_"].endswith(type(model.configure_optimizers()).__name__)
     if "size" in config["data"]:  # an image experiment fits every image data set
         for data in options("data"):
@@ -62,6 +65,6 @@ def test_the_experiment_composes_with_every_option(tmp_path, experiment):
                 config = composed(
                     *small(tmp_path / data, f"experiment={experiment}", f"data={data}")
                 )
-                facts = build.facts_of(build.build_data(config))
-                model = build.build_model(config, facts)
-                assert model(model.example_input_array).shape[1] == len(facts["classes"])
+                info = DataInfo.of(build.build_data(config))
+                model = build.build_model(config, info)
+                assert model(model.example_input_array).shape[1] == len(info.classes)

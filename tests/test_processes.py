@@ -155,9 +155,10 @@ def test_wandb_gets_a_run_for_each_job_beside_tensorboard(monkeypatch, tmp_path)
 
 
 def test_a_compiled_model_loads_without_compilation(cli, train):
-    run = train("experiment=toy_table compile=true")
+    run = train("experiment=toy_table model._target_=toy.NotesCompilation compile=true")
     assert list(torch.load(run.best)["state_dict"]) == ["net.weight", "net.bias"]
     cli("resume run compile=false trainer.max_epochs=4")
+    assert [loss > 1000 for loss in column(run, "train/loss")] == [True, True, True, False]
 
 
 @pytest.mark.parametrize("form", ["pt2", "onnx"])

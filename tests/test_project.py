@@ -3,37 +3,68 @@
 import ast
 import re
 import shlex
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
 from helpers import ROOT, Sandbox, snapshot
 
-from losslab.cli import VERBS
-from losslab.config.settings import PACKAGE
+from losslab.commands import VERBS
+from losslab.config import PACKAGE
 from losslab.runs.folder import Run
 
+# Each may import only those before it.
+LAYERS = "errors console analysis config data runs plots models callbacks engine commands cli __main__".split()  # noqa: SIM905
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 TUTORIAL = (ROOT / "docs/your-project.md").read_text()
 TUTORIAL_FILES = re.findall(r"`((?:src|conf)/\S+)`:\n\n```\w+\n(.*?)```", TUTORIAL, re.DOTALL)
 
 
-def imports(path):
-    for node in ast.walk(ast.parse(path.read_text())):
+def imports(source):
+    """Every module that the source may import: `from a import b` gives both a and a.b."""
+    for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0
             yield node.module
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def library():
+    """Module -> what it imports."""
+    return {
+        ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(
+            ".__init__"
+        ): set(imports(path.read_text()))
+        for path in PACKAGE.rglob("*.py")
+    }
+
+
+def test_imports_are_found_in_every_form():
+    source = "import a.b\ndef f():\n    from c import d"
+    assert set(imports(source)) == {"a.b", "c", "c.d"}
+
+
+def test_the_library_imports_no_other_package_of_the_project():
+    others = {path.parent.name for path in ROOT.glob("src/*/__init__.py")} - {"losslab"}
+    imported = {name.partition(".")[0] for names in library().values() for name in names}
+    assert others and not others & imported
+    assert not any("unittest" in name for name in imported)
+
+
+def test_imports_run_one_way():
+    graph = library()
+    assert len(list(TopologicalSorter(graph).static_order())) > len(graph)  # or it raises
+    for module, names in graph.items():
+        layers = [name.split(".")[1] for name in (module, *names & graph.keys()) if "." in name]
+        places = [LAYERS.index(layer) for layer in layers]
+        assert not places or places[0] == max(places), module
 
 
 def test_analysis_and_plots_import_neither_torch_nor_lightning():
-    paths = [*PACKAGE.glob("analysis/*.py"), *PACKAGE.glob("plots/*.py")]
-    assert paths and not [(p, name) for p in paths for name in imports(p) if "torch" in name]
-
-
-def test_the_core_imports_no_example():
-    example = re.compile(r"fence|mnist|alexnet|linear|\bpoints|loss_grid")
-    core = [path for path in PACKAGE.rglob("*.py") if not example.search(path.name)]
-    assert core and not [(p, name) for p in core for name in imports(p) if example.search(name)]
+    found = [names for module, names in library().items() if re.search("analysis|plots", module)]
+    assert found and not [name for names in found for name in names if "torch" in name]
 
 
 def commands(text):

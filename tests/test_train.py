@@ -97,20 +97,61 @@ def test_max_steps_ends_with_a_validation(train):
         "trainer.accumulate_grad_batches=3",
         "trainer.precision=bf16-mixed",
         "optimizer=sgd",
-        "debug=one_batch",
-        "debug=anomaly",
-        "debug=profile",
     ],
 )
 def test_an_override_takes_effect(train, classifier, override):
     assert column(train(override), "val/loss") != column(classifier, "val/loss")
 
 
-def test_debug_overfit_learns_its_batches_by_heart(train):
-    assert (
-        column(train("debug=overfit trainer.max_epochs=40 model.dropout=0"), "train/loss")[-1]
-        < 0.02
-    )
+def debugged(cli, preset, overrides="", status=0):
+    output = cli(f"train {TOY} debug={preset} {overrides} hydra.run.dir=run", status)
+    return Run("run"), output
+
+
+def test_debug_one_batch_takes_one_batch_in_each_stage(cli):
+    run, _ = debugged(cli, "one_batch")
+    assert column(run, "step") == [1]
+    model = ToyClassifier.load_from_checkpoint(run.best, map_location="cpu").eval()
+    for stage in ("val", "test"):
+        x, y = next(iter(ToyPictures(size=8, batch_size=8).loader(stage)))
+        expected = F.cross_entropy(model(x), y).item()
+        assert run.result()["metrics"][f"{stage}/loss"] == pytest.approx(expected)
+
+
+@pytest.mark.filterwarnings("ignore:Error detected in")
+def test_debug_anomaly_names_the_operation(cli):
+    with pytest.raises(RuntimeError, match="SqrtBackward0"):
+        debugged(cli, "anomaly", "model._target_=toy.NanGradient")
+
+
+def test_debug_profile_times_the_hooks(cli):
+    run, output = debugged(cli, "profile")
+    reports = "".join(path.read_text() for path in run.path.glob("*.txt"))
+    assert "run_training_batch" in output.err + reports
+
+
+def test_a_plus_may_also_change_a_key_that_exists(train):
+    run = train("optimizer=adam_fused +optimizer.fused=false")
+    assert torch.load(run.last)["optimizer_states"][0]["param_groups"][0]["fused"] is False
+
+
+def test_a_partial_reaches_the_model_as_a_function(train):
+    run = train("experiment=plain model._target_=toy.TakesAnOptimizer +optimizer._partial_=true")
+    assert column(run, "lr") == [0.02] * 3
+
+
+def test_a_moved_class_is_followed(cli, classifier, monkeypatch):
+    moves = {"old": "nowhere", "old.Net": "toy.ToyClassifier", "old.N": "nowhere"}
+    monkeypatch.setattr("losslab.runs.migration.moves", lambda: moves)
+    text = classifier.config_file.read_text()
+    classifier.config_file.write_text(text.replace("toy.ToyClassifier", "old.Net"))
+    assert "test/acc" in cli("evaluate classifier").out
+
+
+def test_debug_overfit_learns_three_batches_by_heart(train):
+    run = train("debug=overfit trainer.max_epochs=40 model.dropout=0")
+    assert column(run, "step")[-1] == 3 * 40 and column(run, "train/loss")[-1] < 0.02
+    assert "test/loss" not in run.result()["metrics"]
 
 
 def test_early_stopping_follows_the_monitor(train):
@@ -131,6 +172,9 @@ def test_early_stopping_follows_the_monitor(train):
         ("optimizer.lr=-1", "optimizer.lr"),
         ("test=flase", "test"),
         ("seed=-1", "seed"),
+        ("data=fashion_mnist data.channels=2", "data.channels"),
+        ("data=fashion_mnist +data.colour=2", "data.colour"),
+        ("+model._partial_=true", "_partial_"),
         ("data.batch_size=0", "data.batch_size"),
         ("data.batch_size=1.5", "data.batch_size"),
         ("trainer.max_epochs=many", "trainer.max_epochs"),

@@ -10,7 +10,6 @@ from losslab.data.batches import Samples
 from losslab.data.full_batch import FullBatchData
 from losslab.data.images import ImageData
 from losslab.models import Classifier, Regressor
-from losslab_examples.fence.many_steps import ManySteps
 
 
 def noisy_pictures(count, seed):
@@ -40,6 +39,11 @@ class ToyClassifier(Classifier):
         )
 
 
+class NanGradient(ToyClassifier):
+    def forward(self, x):
+        return self.net(x) + (0 * self.net(x)).sqrt() * 0
+
+
 def table(count, seed):
     x = torch.rand(count, 2, generator=torch.Generator().manual_seed(seed))
     return x, x @ torch.tensor([[2.0], [-1.0]])
@@ -55,10 +59,6 @@ class ToyRegressor(Regressor):
     def __init__(self, input_shape, optimizer=None):
         super().__init__(input_shape, optimizer)
         self.net = nn.Linear(2, 1)
-
-
-class ToyManySteps(ManySteps, ToyRegressor):
-    pass
 
 
 class PlainData(pl.LightningDataModule):
@@ -104,6 +104,21 @@ class PlainModule(pl.LightningModule):
             return optimizer
         schedule = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, "max", 0.5, patience=0)
         return [optimizer], [{"scheduler": schedule, "monitor": "val/loss"}]
+
+
+class TakesAnOptimizer(PlainModule):
+    def __init__(self, optimizer, **options):
+        super().__init__(**options)
+        self.hparams.pop("optimizer")
+        self.optimizer = optimizer
+
+    def configure_optimizers(self):
+        return self.optimizer(params=self.parameters())
+
+
+class NotesCompilation(ToyRegressor):
+    def forward(self, x):
+        return self.net(x) + (100 if torch.compiler.is_compiling() else 0)
 
 
 class Crash(pl.Callback):

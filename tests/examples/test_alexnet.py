@@ -1,5 +1,7 @@
 import pytest
 import torch
+from helpers import assert_a_released_run_opens
+from PIL import Image
 
 from losslab_examples.alexnet.model import AlexNet
 
@@ -16,3 +18,10 @@ def test_any_size_from_the_smallest_fits(size):
 
 def test_a_smaller_input_is_refused(train):
     assert "data.size=66" in train("experiment=alexnet_small data.size=66", status=2).output.err
+
+
+@pytest.mark.slow
+def test_a_released_run_opens(cli):
+    Image.new("L", (30, 30), 90).save("grey.png")
+    small = "data.train_size=64 data.val_size=32 data.batch_size=32 optimizer.lr=0.01"
+    assert_a_released_run_opens(cli, f"experiment=alexnet_small {small}", "grey.png")

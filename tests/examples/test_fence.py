@@ -1,12 +1,17 @@
+import copy
+from pathlib import Path
+
 import numpy as np
 import pytest
+import pytorch_lightning as pl
 import torch
 import torch.nn.functional as F
-from helpers import CRASH, assert_same_training, column
+from helpers import CRASH, QUIET, assert_a_released_run_opens, assert_same_training, column
+from pytorch_lightning import callbacks
 
+from losslab.callbacks import History
 from losslab_examples.fence.data import FenceData
 from losslab_examples.fence.model import FenceMLP, Replicas, fence_net
-from losslab_examples.fence.plots import rank_correlation
 
 
 def on_slats(x):
@@ -33,16 +38,8 @@ def test_the_field_at_four_ninths_and_a_third(function, inner):
     )
 
 
-@pytest.mark.parametrize(
-    ("activation", "is_fast"), [(None, True), (torch.nn.GELU(), True), (torch.nn.Softmax(1), False)]
-)
-def test_the_fast_forward_is_the_net_also_after_an_edit(activation, is_fast):
-    model, x = FenceMLP([2]), torch.rand(9, 2)
-    assert sum(weight.numel() for weight in model.parameters()) == 111
-    model.net[0][1] = activation or model.net[0][1]
-    model.on_train_epoch_start()
-    assert bool(model.chain) == is_fast
-    torch.testing.assert_close(model(x), model.net(x))
+def test_the_net_has_111_parameters():
+    assert sum(weight.numel() for weight in FenceMLP([2]).parameters()) == 111
 
 
 def test_a_replica_follows_the_path_of_that_model_alone():
@@ -87,7 +84,75 @@ def test_the_study_saves_each_replica_and_is_no_single_model(cli, train):
         assert "replicas" in cli(line, status=2).err
 
 
-def test_rank_correlation():  # 1 - 6 x (0 + 1 + 1 + 0) / (4 x 15)
-    assert rank_correlation(np.array([1, 2, 3, 4]), np.array([1, 30, 20, 900])) == pytest.approx(
-        0.8
+def fitted(many_steps, optimizer, own, settings):
+    torch.manual_seed(0)
+    optimizer = {"_target_": "torch.optim.AdamW", "lr": 0.1} | optimizer
+    model = type("Model", (FenceMLP,), own)([2], [3], many_steps, optimizer)
+    trainer = pl.Trainer(max_epochs=4, **QUIET, **copy.deepcopy(settings))
+    trainer.fit(model, FenceData(steps_per_epoch=2))
+    result = model.state_dict(), trainer.global_step, float(trainer.callback_metrics["train/loss"])
+    return result, model.automatic_optimization
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "settings"),
+    [
+        ({}, {}),
+        ({}, {"max_steps": 5}),
+        ({}, {"callbacks": [History()]}),
+        ({"fused": True}, {}),
+        ({"_target_": "torch.optim.LBFGS", "max_iter": 2}, {}),
+    ],
+)
+def test_many_steps_in_a_call_equal_plain_steps(optimizer, settings):
+    plain, _ = fitted(False, optimizer, {}, settings)
+    fast, automatic = fitted(True, optimizer, {}, settings)
+    assert not automatic
+    torch.testing.assert_close(fast, plain)
+
+
+def with_a_scheduler(self):
+    optimizer = torch.optim.SGD(self.parameters(), lr=0.1)
+    return [optimizer], [torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.1)]
+
+
+class ZeroesTheBias(pl.Callback):
+    def on_after_backward(self, trainer, module):
+        module.net[0][0].bias.grad.zero_()
+
+
+@pytest.mark.parametrize(
+    ("own", "settings"),
+    [
+        ({}, {"gradient_clip_val": 0.01}),
+        ({}, {"accumulate_grad_batches": 2}),
+        ({}, {"precision": "bf16-mixed"}),
+        ({}, {"callbacks": [ZeroesTheBias()]}),
+        ({}, {"callbacks": [callbacks.WeightAveraging()]}),
+        ({}, {"callbacks": [callbacks.StochasticWeightAveraging(0.01, 2)]}),
+        ({}, {"callbacks": [callbacks.GradientAccumulationScheduler({1: 2})]}),
+        ({"configure_optimizers": with_a_scheduler}, {}),
+        ({"on_after_batch_transfer": lambda self, batch, _: (batch[0] + 1, batch[1])}, {}),
+    ],
+)
+def test_whatever_has_a_say_in_each_step_gets_lightnings_loop(own, settings):
+    plain = fitted(False, {}, own, settings)
+    torch.testing.assert_close(fitted(True, {}, own, settings), plain)
+
+
+@pytest.mark.parametrize("clipping", [(None, 1.0), (1.0, None)])
+def test_the_step_count_goes_on_when_a_resume_changes_the_kind_of_loop(cli, train, clipping):
+    run = train(
+        "experiment=fence data.steps_per_epoch=2 trainer.max_epochs=2 "
+        f"trainer.gradient_clip_val={clipping[0] or 'null'}"
     )
+    cli(f"resume run trainer.max_epochs=3 trainer.gradient_clip_val={clipping[1] or 'null'}")
+    assert column(run, "step") == [2, 4, 6]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("experiment", ["fence", "fence_study"])
+def test_a_released_run_opens(cli, experiment):
+    Path("ab.csv").write_text("a,b\n0.1,0.2\n")
+    sample = "ab.csv" if experiment == "fence" else None
+    assert_a_released_run_opens(cli, f"experiment={experiment} data.steps_per_epoch=5", sample)

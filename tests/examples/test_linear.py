@@ -1,5 +1,8 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
+from helpers import assert_a_released_run_opens
 
 
 def grid(run):
@@ -20,3 +23,9 @@ def test_the_surface_is_the_closed_form(train):
     w, b = table["w"], table["b"]
     assert (len(table), w.min(), w.max(), b.min(), b.max()) == (1600, 0, 3.9, -2, 1.9)
     assert table["loss"] == pytest.approx(14 / 3 * (w - 2) ** 2 + 4 * (w - 2) * b + b**2)
+
+
+@pytest.mark.slow
+def test_a_released_run_opens(cli):
+    Path("x.csv").write_text("x\n1\n")
+    assert_a_released_run_opens(cli, "experiment=linear_bias", "x.csv")

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from helpers import assert_a_released_run_opens
 from PIL import Image, ImageDraw, ImageOps
 from torchvision.datasets import MNIST
 
@@ -100,3 +101,11 @@ def test_real_digits_are_learnt_and_recognised_however_they_are_saved(cli, train
     rows = list(csv.DictReader(cli("predict run digits").out.splitlines()))
     wrong = [row["file"] for row in rows if row["label"] != Path(row["file"]).name[0]]
     assert len(rows) == 301 and len(wrong) <= 9 and "digits/7-pen.png" not in wrong
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("experiment", ["mnist", "mnist_fast scheduler=none optimizer.lr=1e-4"])
+def test_a_released_run_opens(cli, experiment):
+    Image.new("L", (30, 30), 90).save("grey.png")
+    small = "data.train_size=64 data.val_size=32 callbacks=early_stopping"
+    assert_a_released_run_opens(cli, f"experiment={experiment} {small}", "grey.png")
