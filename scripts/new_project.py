@@ -54,14 +54,14 @@ def example_of(path: Path) -> str | None:
 
 
 def rewritten(path: Path, text: str, name: str, dropped: list[str], default: str) -> str:
+    if path == ROOT / "conf/moved.yaml":  # on top, as the template adds its lines at the end
+        return re.sub(r"^(?=\w)", f"{OLD}: {name}\n", text, count=1, flags=re.MULTILINE)
     if path.suffix == ".md" and dropped:  # what concerns one example is always a whole line
         marks = "|".join(rf"experiment={each}|examples/{each}|^[|-] `{each}" for each in dropped)
         text = "".join(line for line in text.splitlines(True) if not re.search(marks, line))
     text = text.replace(OLD, name)
     if path == ROOT / "conf/train.yaml":
         text = re.sub(r"(?<=- experiment: )\w+", default, text)
-    if path == ROOT / "conf/moved.yaml":  # for runs from before the renaming
-        text = re.sub(r"^(?=\w)", f"{OLD}: {name}\n", text, count=1, flags=re.MULTILINE)
     if path == ROOT / "pyproject.toml":
         text = text.replace(f'name = "{LIBRARY}"', f'name = "{name}"')
         text = text.replace(

@@ -87,6 +87,11 @@ def test_fused_adam_trains_to_plain_adams_weights(kind):
     torch.testing.assert_close(fitted(kind, FUSED), plain, rtol=1e-4, atol=1e-5)
 
 
+def test_fused_sgd_takes_a_layer_that_is_unfrozen_later():
+    sgd = {"_target_": "torch.optim.SGD", "momentum": 0.9}
+    torch.testing.assert_close(fitted(Unfreezes, sgd | {"fused": True}), fitted(Unfreezes, sgd))
+
+
 def test_the_defaults_give_a_bare_loops_bits():
     torch.manual_seed(0)
     net, (x, y) = Net().net, noisy_pictures(64, seed=0)
@@ -132,6 +137,7 @@ def test_what_the_fused_kernel_cannot_take_gets_the_plain_step(value):
 def test_dense_is_linear_at_any_shape(rows, inputs, outputs, bias, by_column):
     layer, x = Dense(inputs, outputs, bias), torch.randn(inputs, rows).T
     x = (x if by_column else x.contiguous()).requires_grad_()
+    x = x[None] if rows % 2 else x
     results = [layer(x), F.linear(x, layer.weight, layer.bias)]
     torch.testing.assert_close(*results)
     slopes = [torch.autograd.grad(y.square().sum(), [x, *layer.parameters()]) for y in results]

@@ -14,14 +14,7 @@ from losslab.errors import require
 
 def check_arguments(section: str, target: Callable[..., Any], arguments: Config) -> None:
     """Refuse, by name, what the target would not take."""
-    parameters = parameters_of(target)
-    takes_any = passes_on(parameters)
-    if takes_any and isinstance(target, type):  # `**options` go to the base classes
-        for base in target.__mro__[1:-1]:
-            inherited = parameters_of(base)
-            parameters = inherited | parameters
-            if not passes_on(inherited):
-                break
+    parameters, takes_any = all_parameters(target), passes_on(parameters_of(target))
     for name, value in arguments.items():
         if name not in parameters:
             known = takes_any or name.startswith("_")
@@ -35,6 +28,17 @@ def parameters_of(target: Callable[..., Any]) -> dict[str, Parameter]:
         return dict(inspect.signature(target, eval_str=True).parameters)
     except (AttributeError, NameError, TypeError):  # annotations that only a type checker can read
         return dict(inspect.signature(target).parameters)
+
+
+def all_parameters(target: Callable[..., Any]) -> dict[str, Parameter]:
+    """With those of the base classes that its `**options` reach."""
+    parameters: dict[str, Parameter] = {}
+    for each in target.__mro__[:-1] if isinstance(target, type) else [target]:
+        own = parameters_of(each)
+        parameters = own | parameters
+        if not passes_on(own):
+            break
+    return parameters
 
 
 def passes_on(parameters: dict[str, Parameter]) -> bool:

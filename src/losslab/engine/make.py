@@ -10,12 +10,14 @@ from hydra.utils import get_object, instantiate
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from losslab.config import Config
-from losslab.config.arguments import check_arguments, parameters_of
+from losslab.config.arguments import all_parameters, check_arguments
+from losslab.engine.lightning_alias import alias_lightning
 from losslab.errors import UsageError, missing_extra, require
 
 
 def target_of(section: str, node: Config) -> Callable[..., Any]:
     require(isinstance(node, dict) and "_target_" in node, f"{section}._target_ is missing")
+    alias_lightning()
     try:
         return get_object(node["_target_"])
     except (ImportError, ValueError) as error:
@@ -26,10 +28,10 @@ def target_of(section: str, node: Config) -> Callable[..., Any]:
 
 
 def make(section: str, node: Config, kind: type = object, **offered: Any) -> Any:
-    """Build a `kind`, with those of `offered` that its constructor names and the node lacks."""
+    """Build a `kind`, with those of `offered` that its constructor takes and the node lacks."""
     target = target_of(section, node)
     check_arguments(section, target, node)
-    takes = parameters_of(target)
+    takes = all_parameters(target)
     # These go round Hydra, which would build an offered config and read a "${" in resolved text.
     direct = {k: v for k, v in node.items() if isinstance(v, str) and not k.startswith("_")}
     direct |= {k: v for k, v in offered.items() if k in takes and node.get(k) is None}
@@ -40,6 +42,10 @@ def make(section: str, node: Config, kind: type = object, **offered: Any) -> Any
     except ImportError as error:
         raise UsageError(f"{section}: {missing_extra(str(error)) or error}") from error
     except (InstantiationException, MisconfigurationException, TypeError, ValueError) as error:
+        # A constructor may pass `**options` on, and give its base class this argument itself.
+        twice = re.search(r"multiple values for .*'(\w+)'", str(error))
+        if twice and offered.pop(twice[1], None) is not None:
+            return make(section, node, kind, **offered)
         raise UsageError(f"{blamed(section, node, str(error))}: {error}") from error
     found = "a function, as _partial_ is set" if node.get("_partial_") else type(built).__name__
     require(isinstance(built, kind), f"{section} must be a {kind.__name__}, and is {found}")

@@ -29,8 +29,11 @@ class OptimizerCheck(Callback):
             log.info("%s builds its own optimizer, not the config's", type(module).__name__)
 
     def follows(self, optimizer: torch.optim.Optimizer, name: str) -> bool:
+        target = target_of("optimizer", self.node)
+        if not isinstance(target, type):  # a function: what it makes of its settings is unknown
+            return True
         if name in ("", "_target_"):
-            return type(optimizer) is target_of("optimizer", self.node)
+            return type(optimizer) is target
         if name.startswith("_") or self.node.get(name) is None:  # Hydra's own, or left to torch
             return True
         actual = optimizer.defaults.get(name)

@@ -9,6 +9,8 @@ from torch import Tensor, nn
 
 from losslab.errors import require
 
+MIN_ROWS = 16  # with fewer, a plain product is quicker
+
 
 def initialise(net: nn.Module, init: Callable[[Tensor], Any] = nn.init.xavier_uniform_) -> None:
     """Glorot-uniform weights unless told otherwise, and zero biases, as Keras has them."""
@@ -42,7 +44,7 @@ class FlattenPixels(nn.Module):
 
 
 class Dense(nn.Linear):
-    """`nn.Linear` for layers of 100,000 weights or more, up to twice as fast on a CPU.
+    """`nn.Linear` for large layers or large batches, up to twice as fast on a CPU.
 
     torch gives a matrix product to MKL and a convolution to oneDNN, so this takes the product as a
     1 x 1 convolution.
@@ -51,6 +53,10 @@ class Dense(nn.Linear):
     def forward(self, x: Tensor) -> Tensor:
         if torch.jit.is_scripting() or not self.suits_onednn(x):
             return F.linear(x, self.weight, self.bias)
+        if x.dim() > 2:  # sequences: each position is a pixel
+            pixels = x.reshape(1, 1, -1, self.in_features).permute(0, 3, 1, 2)
+            y = F.conv2d(pixels, self.weight[:, :, None, None], self.bias)
+            return y.permute(0, 2, 3, 1).reshape(x.shape[:-1] + y.shape[1:2]).contiguous()
         # The weights are two pictures and the batch is the filters, as oneDNN copies its filters.
         pictures = self.weight.reshape(2, 1, -1, self.in_features).permute(0, 3, 1, 2)
         filters = x.reshape(len(x), 1, 1, -1).permute(0, 3, 1, 2)
@@ -62,6 +68,7 @@ class Dense(nn.Linear):
     def suits_onednn(self, x: Tensor) -> bool:
         if torch.jit.is_tracing() or torch.compiler.is_compiling():
             return False
-        shaped = x.shape[1:] == (self.in_features,) and len(x) >= 16 and self.out_features % 2 == 0
+        shaped = x.dim() > 1 and x.shape[-1] == self.in_features and self.out_features % 2 == 0
+        shaped = shaped and x.numel() >= MIN_ROWS * self.in_features
         plain = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
         return shaped and plain and torch.backends.mkldnn.is_available()

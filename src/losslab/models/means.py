@@ -4,13 +4,15 @@ A `Mean` is handed to Lightning once in each stage. Lightning computes and reset
 ends, as it does any torchmetrics object, so no hook of the module is needed.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from pytorch_lightning import LightningModule
 from torch import Tensor
 from torchmetrics import Metric
+
+from losslab.errors import Failure
 
 LONGEST_QUEUE = 256
 
@@ -21,9 +23,12 @@ class Mean(Metric):
     def __init__(self) -> None:
         super().__init__(sync_on_compute=False, compute_with_cache=False)
         self.queue: list[tuple[Tensor, int]] = []
+        self.listener: Callable[[Tensor, int], None] | None = None  # the history, if there is one
 
     def add(self, value: Tensor, weight: int) -> None:
         self.queue.append((value, weight))
+        if self.listener:
+            self.listener(value, weight)
         if len(self.queue) > LONGEST_QUEUE:
             self.queue = [(self.compute(), sum(weight for _, weight in self.queue))]
 
@@ -47,7 +52,13 @@ def log_means(module: LightningModule, stage: str, values: Mapping[str, Any], si
         return
     suffix = "" if results.dataloader_idx is None else f".{results.dataloader_idx}"
     for name, value in values.items():
-        value = torch.as_tensor(value).detach()
+        if value is None:
+            continue
+        value = torch.as_tensor(value).detach().clone()  # it may be a parameter, which will change
+        if value.numel() != 1:
+            raise Failure(
+                f"score's {name!r} must be one number, and has the shape {[*value.shape]}"
+            )
         # Lightning files a value under the hook that logs it. With a made-up hook name, these
         # cannot clash with what the module logs itself.
         logged = results.get(f"means.{stage}/{name}{suffix}")

@@ -16,7 +16,8 @@ OptimizerConfig = dict[str, Any] | Callable[..., Optimizer] | None
 def make_optimizer(config: OptimizerConfig, parameters: Iterable[Any]) -> Optimizer:
     if isinstance(config, dict):
         config = instantiate(config, _partial_=True, _convert_="all")
-    optimizer = (config if callable(config) else torch.optim.Adam)(parameters)
+    assert callable(config)
+    optimizer = config(parameters)
     # Also where the config does not say fused: a checkpoint's parameter groups can.
     optimizer.register_step_pre_hook(align_for_fused_step)
     # A fused optimizer offers to undo loss scaling itself, and Lightning then refuses to clip
@@ -30,14 +31,20 @@ def align_for_fused_step(optimizer: Optimizer, args: tuple, kwargs: dict) -> Any
     groups = [group for group in optimizer.param_groups if group.get("fused")]
     if not groups:
         return None
-    # Lightning's closure makes the gradients and calls hooks that may replace them, so it goes first.
     closure = args[1] if len(args) > 1 else kwargs.get("closure")
-    loss = closure() if closure else None
-    for group in groups:
-        for weight in group["params"]:
-            if weight.grad is not None and not align(weight, optimizer.state.get(weight, {})):
-                group["fused"] = False
-    return args[:1], {"closure": lambda: loss}
+
+    def then_align() -> Any:  # Lightning's closure makes the gradients, and hooks may replace them
+        loss = closure() if closure else None
+        for group in groups:
+            states = {w: optimizer.state.get(w, {}) for w in group["params"] if w.grad is not None}
+            # Fused SGD also fails if only some weights have momentum yet, as after unfreezing.
+            uneven = (
+                isinstance(optimizer, torch.optim.SGD) and len({*map(bool, states.values())}) > 1
+            )
+            group["fused"] = not uneven and all(align(*each) for each in states.items())
+        return loss
+
+    return args[:1], {"closure": then_align}
 
 
 def align(weight: nn.Parameter, state: dict[str, Any]) -> bool:

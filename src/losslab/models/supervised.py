@@ -26,7 +26,7 @@ class Supervised(LightningModule):
         super().__init__()
         self.save_hyperparameters()  # the subclass's arguments too
         self.example_input_array = torch.zeros(2, *input_shape)
-        self.optimizer_config = optimizer
+        self.optimizer_config = optimizer or {"_target_": "torch.optim.Adam"}
 
     def forward(self, x: Tensor) -> Tensor:
         return self.net(x)
@@ -37,10 +37,14 @@ class Supervised(LightningModule):
 
     def step(self, batch: Batch, stage: str) -> Tensor:
         x, y = batch
-        scores = self.score(self(x), y)
+        return self.log_scores(self(x), y, stage)
+
+    def log_scores(self, output: Tensor, target: Tensor, stage: str) -> Tensor:
+        """Returns the loss."""
+        scores = self.score(output, target)
         if not isinstance(scores, Mapping):
             scores = {"loss": scores}
-        log_means(self, stage, scores, len(y))
+        log_means(self, stage, scores, len(target))
         return cast(Tensor, scores["loss"])
 
     def training_step(self, batch: Batch, batch_idx: int = 0) -> Tensor:
