@@ -5,6 +5,7 @@ import pytorch_lightning as pl
 from helpers import column
 from toy import PlainData, PlainModule
 
+from losslab.analysis.history import Monitor, axis_of
 from losslab.callbacks import Checkpoints, History, LossChart, StepDecay
 from losslab.plots.curves import loss_figure
 from losslab.plots.style import save_figure
@@ -64,3 +65,27 @@ def test_the_callbacks_work_with_a_bare_trainer(checkpoints):
     run = Run("notebook")
     assert column(run, "lr") == [0.1, 0.05, 0.05] and column(run, "logged_last") == [0, 1, 2]
     assert run.chart.exists() and run.best.exists() == bool(checkpoints)
+
+
+def labels(axes):
+    return [line.get_label() for line in axes.lines if not line.get_label().startswith("best")]
+
+
+def test_a_history_by_steps_is_drawn_by_steps():
+    rows = [row | {"epoch": 0, "step": 50 * (row["epoch"] + 1)} for row in history([3, 1, 2])]
+    [axes] = loss_figure(rows, "", axis=axis_of(rows)).axes
+    assert axes.get_xlabel() == "step" and list(axes.lines[0].get_xdata()) == [50, 100, 150]
+
+
+def test_a_gans_losses_and_every_validation_loader_are_drawn():
+    gan = [{"epoch": e, "g_loss": 1.0 + e, "d_loss": 0.5, "other": 2.0} for e in range(2)]
+    assert labels(loss_figure(gan, "").axes[0]) == ["g_loss", "d_loss"]
+    loaders = {"val_loss/dataloader_idx_0": [2.01, 1.01], "val_loss/dataloader_idx_1": [4, 3]}
+    figure = loss_figure(history([2, 1], **loaders, **{"val/kl_loss": [1, 1]}), "")
+    assert labels(figure.axes[0]) == ["val_loss/dataloader_idx_1", "train", "validation"]
+
+
+def test_the_monitored_metric_and_each_groups_rate_are_drawn():
+    rows = history([2, 1], **{"val/f1": [0.5, 0.6], "lr/group1": [0.01, 0.01]})
+    _, monitored, rates = loss_figure(rows, "", Monitor("val/f1", "max")).axes
+    assert monitored.get_ylabel() == "val/f1" and labels(rates) == ["group 0", "group 1"]

@@ -65,12 +65,13 @@ def test_a_short_history_says_so_but_can_diverge():
     assert "too short" in too_short([{"epoch": 0, "train/loss": 1.0}])
     assert kinds([3, 2, 1], [1, 2, 3]) == []
     assert kinds([1, np.nan], [1, 1]) == ["diverged"]
+    assert kinds([3, 2, 1], [3, np.nan, 1]) == []  # it came back
 
 
 @given(st.lists(st.tuples(st.floats(width=32), st.floats(width=32)), max_size=30))
 def test_any_numbers_get_an_answer(pairs):
     found = kinds([t for t, _ in pairs], [v for _, v in pairs])
-    assert found == ["diverged"] or np.isfinite(pairs).all()
+    assert found == ["diverged"] or np.isfinite(pairs[-1:]).all()
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,7 @@ def test_a_history_reads_the_same_however_it_was_saved(name):
         ("epoch,loss\n0,high\n", "line 2"),
         ("epoch,loss\n0,1,5\n", "more cells"),
         ("epoch,a,b\n0,1,2\n", "--train-column"),
-        ("epoch,loss,dev_loss\n0,1,2\n", "--val-column"),
+        ("epoch,loss,other_loss\n0,1,2\n", "--val-column"),
         ("epoch,loss\n", "no rows"),
     ],
 )

@@ -4,11 +4,12 @@ Every threshold is a share of the curves' own size or noise, so the loss's scale
 """
 
 from dataclasses import dataclass
+from itertools import takewhile
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from losslab.analysis.history import Row, is_finite, series
+from losslab.analysis.history import Axis, Row, is_finite, series
 
 MIN_EPOCHS = 8
 
@@ -21,13 +22,17 @@ class Finding:
 
 
 class Curve:
-    def __init__(self, rows: list[Row], name: str) -> None:
-        self.name = name
-        self.epochs, self.values = series(rows, name)
+    def __init__(self, rows: list[Row], name: str, axis: Axis) -> None:
+        self.name, self.axis = name, axis
+        places, values = series(rows, name, axis)
+        self.places, self.values = places[np.isfinite(values)], values[np.isfinite(values)]
         self.width = max(3, len(self.values) // 20 | 1)  # odd
 
     def __len__(self) -> int:
         return len(self.values)
+
+    def when(self, index: int | np.integer) -> str:
+        return when(self.axis, self.places[index])
 
     def smooth(self) -> np.ndarray:
         """A running median, which ignores spikes and keeps sudden drops."""
@@ -49,9 +54,13 @@ class Curve:
         return float(np.median(before)), float(np.median(after)), length
 
 
-def diagnose(rows: list[Row]) -> list[Finding]:
+def when(axis: Axis, place: float) -> str:
+    return f"in epoch {place}" if axis == "epoch" else f"at step {place}"
+
+
+def diagnose(rows: list[Row], axis: Axis = "epoch") -> list[Finding]:
     """Empty for a healthy run, and for one that is `too_short` unless it diverged."""
-    train, val = Curve(rows, "train/loss"), Curve(rows, "val/loss")
+    train, val = Curve(rows, "train/loss", axis), Curve(rows, "val/loss", axis)
     if finding := diverged(rows, train):
         return [finding]
     curves = [curve for curve in (train, val) if len(curve) >= MIN_EPOCHS]
@@ -68,11 +77,12 @@ def diagnose(rows: list[Row]) -> list[Finding]:
     return [finding for finding in findings if finding]
 
 
-def too_short(rows: list[Row]) -> str | None:
+def too_short(rows: list[Row], axis: Axis = "epoch") -> str | None:
     """Why the absence of findings says little, if it does."""
     validations = len(series(rows, "val/loss")[0])
     if len(rows) < MIN_EPOCHS:
-        return f"too short to judge: {len(rows)} of the {MIN_EPOCHS} epochs needed"
+        unit = "epochs" if axis == "epoch" else "validations"
+        return f"too short to judge: {len(rows)} of the {MIN_EPOCHS} {unit} needed"
     if validations < MIN_EPOCHS:
         return f"too short to judge overfitting: {validations} of {MIN_EPOCHS} validations needed"
     return None
@@ -80,10 +90,11 @@ def too_short(rows: list[Row]) -> str | None:
 
 def diverged(rows: list[Row], train: Curve) -> Finding | None:
     suggestion = f"Lower the rate{scaled_rate(rows, 0.1)} or clip: trainer.gradient_clip_val=1"
-    for row in rows:
-        if not is_finite(row):
-            name = "val/loss" if np.isfinite(row.get("train/loss", 0)) else "train/loss"
-            return Finding("diverged", f"{name} is {row[name]} in epoch {row['epoch']}", suggestion)
+    if broken := list(takewhile(lambda row: not is_finite(row), reversed(rows))):
+        row = broken[-1]  # values that were not finite and then came back are no divergence
+        name = "val/loss" if np.isfinite(row.get("train/loss", 0)) else "train/loss"
+        evidence = f"{name} is {row[name]} {when(train.axis, row[train.axis])}"
+        return Finding("diverged", evidence, suggestion)
     if len(train) < 2:
         return None
     first, low, last = train.values[0], train.values.min(), train.values[-1]
@@ -93,8 +104,8 @@ def diverged(rows: list[Row], train: Curve) -> Finding | None:
     if not (exploded or relapsed):
         return None
     evidence = (
-        f"train/loss rose from {low:.3g} in epoch {train.epochs[train.values.argmin()]} "
-        f"to {last:.3g} in epoch {train.epochs[-1]}"
+        f"train/loss rose from {low:.3g} {train.when(train.values.argmin())} "
+        f"to {last:.3g} {train.when(-1)}"
     )
     return Finding("diverged", evidence, suggestion)
 
@@ -111,14 +122,14 @@ def overfitting(train: Curve, val: Curve, span: float) -> Finding | None:
     stayed = np.quantile(val.values[-max(3, len(val) // 10) :], 0.2) > low + 0.25 * rise
     if not (large and clear and stayed and len(train) >= 2):
         return None
-    train_then = np.interp(val.epochs[turn], train.epochs, train.smooth())
+    train_then = np.interp(val.places[turn], train.places, train.smooth())
     if train.end() - train_then > 0.25 * rise:
         return None
     near = slice(max(0, turn - val.width), turn + val.width + 1)
     turn = near.start + int(val.values[near].argmin())
     evidence = (
-        f"val/loss turned up from {val.values[turn]:.3g} in epoch {val.epochs[turn]} to {end:.3g}, "
-        f"while train/loss went from {np.interp(val.epochs[turn], train.epochs, train.values):.3g} "
+        f"val/loss turned up from {val.values[turn]:.3g} {val.when(turn)} to {end:.3g}, "
+        f"while train/loss went from {np.interp(val.places[turn], train.places, train.values):.3g} "
         f"to {train.end():.3g}"
     )
     suggestion = "More data or regularisation may help. To stop in time: callbacks=early_stopping"
@@ -137,10 +148,12 @@ def still_improving(val: Curve, span: float) -> Finding | None:
         return None
     evidence = (
         f"val/loss fell from {before:.3g} to {after:.3g} "
-        f"between epochs {val.epochs[-2 * length]} and {val.epochs[-1]}"
+        f"between {val.axis}s {val.places[-2 * length]} and {val.places[-1]}"
     )
-    suggestion = f"Train for longer: trainer.max_epochs={2 * (val.epochs[-1] + 1)}"
-    return Finding("still_improving", evidence, suggestion)
+    longer = f"trainer.max_epochs={2 * (val.places[-1] + 1)}"
+    if val.axis == "step":
+        longer = f"trainer.max_steps={2 * val.places[-1]} trainer.max_epochs=-1"
+    return Finding("still_improving", evidence, f"Train for longer: {longer}")
 
 
 def oscillating(curve: Curve, span: float) -> Finding | None:
@@ -153,8 +166,9 @@ def oscillating(curve: Curve, span: float) -> Finding | None:
     share = 0.03 * max(1, 15 / len(late))  # a few epochs zigzag by chance, so ask more of them
     if turns < 0.5 or not lasting or jump <= max(0.075 * level, share * span, 0):
         return None
+    each = "an epoch" if curve.axis == "epoch" else "a validation"
     evidence = (
-        f"from epoch {curve.epochs[start]}, {curve.name} jumps by {jump:.2g} an epoch around "
+        f"from {curve.axis} {curve.places[start]}, {curve.name} jumps by {jump:.2g} {each} around "
         f"{level:.3g}, and changes direction {turns:.0%} of the time"
     )
     suggestion = "The rate may be too high or the batches too small. Try: scheduler=plateau"

@@ -1,6 +1,10 @@
-"""A history is a list of rows, one an epoch. A row lacks the keys that were not measured."""
+"""A history is a list of rows, each a validation or an epoch that had none.
+
+A row lacks the keys that were not measured.
+"""
 
 import math
+import re
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,7 +13,9 @@ import numpy as np
 from losslab.errors import require
 
 Row = dict[str, float]
-COUNTERS = ("epoch", "step", "lr")  # the columns that are not metrics
+Axis = Literal["epoch", "step"]
+COUNTERS = ("epoch", "step", "lr")  # with the other rates, the columns that are not metrics
+OTHER_RATE = "lr/group"  # and the parameter group's number, from 1
 
 
 @dataclass
@@ -21,9 +27,10 @@ class Monitor:
 
     def __post_init__(self) -> None:
         if self.mode is None:
-            known = self.metric.endswith(("loss", "acc"))
+            name = re.sub(r"/dataloader_idx_\d+$", "", self.metric)
+            known = name.endswith(("loss", "acc"))
             require(known, f"monitor.mode (min or max) is required for {self.metric!r}")
-            self.mode = "min" if self.metric.endswith("loss") else "max"
+            self.mode = "min" if name.endswith("loss") else "max"
 
     def cost(self, row: Row) -> float:
         """Lower is better. Infinite where the metric is missing or not finite."""
@@ -33,7 +40,7 @@ class Monitor:
         return value if self.mode == "min" else -value
 
     def improves(self, row: Row, best: Row | None) -> bool:
-        """Until the metric has been measured, the latest sound epoch is the best."""
+        """Until the metric has been measured, the latest sound row is the best."""
         if not is_finite(row):
             return False
         return best is None or self.cost(best) == math.inf or self.cost(row) < self.cost(best)
@@ -51,13 +58,29 @@ def is_finite(row: Row) -> bool:
 
 
 def metrics_of(row: Row | None) -> Row:
-    return {name: value for name, value in (row or {}).items() if name not in COUNTERS}
+    return {
+        name: value
+        for name, value in (row or {}).items()
+        if name not in COUNTERS and not name.startswith(OTHER_RATE)
+    }
 
 
-def series(rows: list[Row], name: str) -> tuple[np.ndarray, np.ndarray]:
-    """The epochs in which `name` was measured, and its values."""
+def validates_by_step(val_check_interval: object) -> bool:
+    """To Lightning, the float 1.0 is once an epoch and the int 1 is every batch."""
+    return val_check_interval is not None and repr(val_check_interval) != "1.0"
+
+
+def axis_of(rows: list[Row], val_check_interval: object = None) -> Axis:
+    """What a history is counted in: steps if it was validated by steps."""
+    shared = len({row["epoch"] for row in rows}) < len(rows)
+    by_step = shared or validates_by_step(val_check_interval)
+    return "step" if by_step and all("step" in row for row in rows) else "epoch"
+
+
+def series(rows: list[Row], name: str, axis: Axis = "epoch") -> tuple[np.ndarray, np.ndarray]:
+    """The epochs or steps at which `name` was measured, and its values."""
     measured = [row for row in rows if name in row]
     return (
-        np.array([row["epoch"] for row in measured], dtype=int),
+        np.array([row[axis] for row in measured], dtype=int),
         np.array([row[name] for row in measured], dtype=float),
     )

@@ -7,8 +7,8 @@ from functools import cached_property
 from statistics import fmean, stdev
 from typing import Any
 
-from losslab.analysis.findings import Finding, diagnose
-from losslab.analysis.history import Monitor, Row, metrics_of
+from losslab.analysis.findings import Finding, diagnose, too_short
+from losslab.analysis.history import Axis, Monitor, Row, axis_of, metrics_of
 
 REPEATS = ("seed", "data.fold")
 
@@ -25,12 +25,20 @@ class Record:
     test_metrics: Row = field(default_factory=dict)
 
     @cached_property
+    def axis(self) -> Axis:
+        return axis_of(self.rows, self.settings.get("trainer.val_check_interval"))
+
+    @cached_property
     def best(self) -> Row | None:
         return self.monitor.best(self.rows)
 
     @cached_property
     def findings(self) -> list[Finding]:
-        return diagnose(self.rows)
+        return diagnose(self.rows, self.axis)
+
+    @property
+    def note(self) -> str | None:
+        return too_short(self.rows, self.axis)
 
 
 @dataclass
@@ -71,6 +79,12 @@ class Group:
     @property
     def findings(self) -> str:
         return self.tally([finding.kind for record in self.records for finding in record.findings])
+
+
+def shared_axis(records: list[Record]) -> Axis:
+    """Steps if any history counts in them, and all can."""
+    have_steps = all("step" in row for record in records for row in record.rows[:1])
+    return "step" if have_steps and any(record.axis == "step" for record in records) else "epoch"
 
 
 def ranking_monitor(records: list[Record]) -> Monitor:

@@ -10,9 +10,8 @@ from pathlib import Path
 from statistics import median_low
 from typing import Any
 
-from losslab.analysis.findings import too_short
 from losslab.analysis.history import Monitor
-from losslab.analysis.summary import Group, Record, rank, ranking_monitor
+from losslab.analysis.summary import Group, Record, rank, ranking_monitor, shared_axis
 from losslab.commands.arguments import parser_for
 from losslab.config.settings import settings_of
 from losslab.console import printable
@@ -100,19 +99,21 @@ def as_json(record: Record) -> dict[str, Any]:
         "source": record.source,
         "status": record.status,
         "best_epoch": record.best and record.best["epoch"],
+        "best_step": record.best and record.best.get("step"),
         "findings": [asdict(finding) for finding in record.findings],
-        "note": too_short(record.rows),
+        "note": record.note,
     }
 
 
 def table(groups: list[Group], for_file: bool) -> list[list[Any]]:
     found = dict.fromkeys(name for group in groups for name in group.metrics)
     names = sorted(found, key=lambda name: (not name.startswith("val"), name.startswith("test")))
+    axis = shared_axis([record for group in groups for record in group.records])
     rows: list[dict[str, Any]] = []
     for place, group in enumerate(groups, start=1):
-        epochs = [int(record.best["epoch"]) for record in group.scored if record.best]
+        bests = [int(record.best[axis]) for record in group.scored if record.best]
         row = {"rank": place, **group.settings, "n": len(group.scored)}
-        row["best_epoch"] = median_low(epochs) if epochs else None
+        row[f"best_{axis}"] = median_low(bests) if bests else None
         for name in names:
             mean, deviation = group.metrics.get(name, (None, None))
             if for_file:
@@ -131,15 +132,16 @@ def show(groups: list[Group], records: list[Record]) -> None:
     rows = table(groups, for_file=False)
     cells = [["" if cell is None else printable(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    print(f"Ranked by {printable(ranking_monitor(records).metric)} at each run's best epoch")
+    metric = printable(ranking_monitor(records).metric)
+    print(f"Ranked by {metric} at each run's best {shared_axis(records)}")
     for row in cells:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
     for record in records:
         notes = [f"{f.kind}: {f.evidence}. {f.suggestion}" for f in record.findings]
         if len(records) <= MAX_DETAILED and (notes or record.rows):
-            lines = notes or [too_short(record.rows) or "no findings"]
+            lines = notes or [record.note or "no findings"]
             print(printable("\n  ".join([f"\n{record.source}", *lines])))
-    short = sum(1 for record in records if record.rows and too_short(record.rows))
+    short = sum(1 for record in records if record.rows and record.note)
     if short and len(records) > MAX_DETAILED:
         print(f"\n{short} of {len(records)} histories are too short to judge")
     sys.stdout.flush()

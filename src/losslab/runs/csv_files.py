@@ -9,6 +9,7 @@ from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
+from losslab.analysis.names import fold
 from losslab.errors import Failure
 
 MAX_BYTES = 200_000_000
@@ -17,11 +18,6 @@ EMPTY = {"", "na", "n/a", "#n/a", "null", "none", "-"}
 NUMERIC = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?", re.IGNORECASE)
 AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2}([.,]\d{3})+")  # 1,234: decimals or thousands?
 DECIMAL = re.compile(r"[-+]?[\d.,]*([.,])\d+(e[-+]?\d+)?%?", re.IGNORECASE)
-
-
-def fold(name: str) -> str:
-    """What `Val Loss`, `val_loss` and `val/loss` have in common."""
-    return re.sub(r"[\s_/.-]+", "_", name.strip().casefold())
 
 
 @dataclass

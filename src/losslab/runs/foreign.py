@@ -4,24 +4,14 @@ from collections import defaultdict
 from pathlib import Path
 
 from losslab.analysis.history import Row
+from losslab.analysis.names import METRICS, STAGES, fold, spellings
 from losslab.errors import Failure
-from losslab.runs.csv_files import fold, read_table
+from losslab.runs.csv_files import read_table
 
-TRAIN, VAL = ("train", "training"), ("val", "valid", "validation")
-
-
-def spellings(stages: tuple[str, ...], *metrics: str) -> list[str]:
-    names = [f"{stage}_{metric}".lstrip("_") for stage in stages for metric in metrics]
-    names += [f"{metric}_{stage}" for stage in stages if stage for metric in metrics]
-    return [name + suffix for suffix in ("_epoch", "", "_step") for name in names]
-
-
-COLUMNS = {
-    "lr": ["lr", "learning_rate"],
-    "train/loss": spellings((*TRAIN, ""), "loss"),
-    "val/loss": spellings(VAL, "loss"),
-    "train/acc": spellings((*TRAIN, ""), "acc", "accuracy", "sparse_categorical_accuracy"),
-    "val/acc": spellings(VAL, "acc", "accuracy", "sparse_categorical_accuracy"),
+COLUMNS = {"lr": ["lr", "learning_rate"]} | {
+    f"{stage}/{metric}": spellings(stage, metric, bare=stage == "train")
+    for metric in METRICS
+    for stage in STAGES
 }
 
 

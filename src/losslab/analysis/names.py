@@ -1,0 +1,52 @@
+"""The names that people give to losses and accuracies."""
+
+import re
+from collections.abc import Iterable
+
+from losslab.analysis.history import Row
+
+STAGES = {"train": ("train", "training"), "val": ("val", "valid", "validation", "eval", "dev")}
+METRICS = {
+    "loss": ("loss", "total_loss", "loss_total"),
+    "acc": ("acc", "accuracy", "sparse_categorical_accuracy"),
+}
+
+
+def fold(name: str) -> str:
+    """What `Val Loss`, `val_loss` and `val/loss` have in common."""
+    return re.sub(r"[\s_/.-]+", "_", name.strip().casefold())
+
+
+def spellings(stage: str, metric: str, bare: bool) -> list[str]:
+    """Folded, the likeliest first. `bare` allows a name with no stage in it."""
+    names = [f"{word}_{name}" for word in STAGES[stage] for name in METRICS[metric]]
+    names += [f"{name}_{word}" for word in STAGES[stage] for name in METRICS[metric]]
+    names += METRICS[metric] if bare else ()
+    return [name + suffix for suffix in ("_epoch", "", "_step") for name in names]
+
+
+def usual_names(logged: Row, stage: str) -> Row:
+    """`<stage>/loss` and `<stage>/acc` from what a module logged in that stage, by any name."""
+    first_loader = {
+        fold(name.removesuffix("/dataloader_idx_0")): value
+        for name, value in logged.items()
+        if not re.search(r"/dataloader_idx_[1-9]\d*$", name)
+    }
+    found = {}
+    for metric in METRICS:
+        known = [name for name in spellings(stage, metric, bare=True) if name in first_loader]
+        if stage == "val" and metric == "loss" and len(only := losses_among(first_loader)) == 1:
+            known += only
+        if f"{stage}/{metric}" in logged:
+            found[f"{stage}/{metric}"] = logged[f"{stage}/{metric}"]
+        elif known:
+            found[f"{stage}/{metric}"] = first_loader[known[0]]
+    return found
+
+
+def losses_among(names: Iterable[str]) -> list[str]:
+    return [name for name in names if "loss" in name.casefold()]
+
+
+def is_validation(name: str) -> bool:
+    return "/dataloader_idx_" in name or not set(fold(name).split("_")).isdisjoint(STAGES["val"])
