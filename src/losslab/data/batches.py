@@ -1,12 +1,14 @@
 """Batches from tensors in memory, with one indexing a batch and no work for each sample."""
 
+import random
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
 import torch
 from pytorch_lightning import LightningDataModule
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset, default_collate
+from torch.utils.data import DataLoader, Dataset, default_collate, get_worker_info
 
 Batch = tuple[Tensor, Tensor]
 
@@ -54,10 +56,41 @@ def collate(samples: Any) -> Any:
     return samples.batch if isinstance(samples, Gathered) else default_collate(samples)
 
 
+class SeededBatches(Dataset[Batch]):
+    """In a worker, seeds each batch by its indices and the epoch's seed.
+
+    A batch's random numbers then do not depend on which batches that worker loaded before it.
+    """
+
+    def __init__(self, dataset: Any) -> None:
+        self.dataset = dataset
+
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    def __getitem__(self, index: int) -> Batch:
+        return self.dataset[index]
+
+    def __getitems__(self, indices: list[int]) -> Any:
+        if worker := get_worker_info():
+            seed = hash((worker.seed - worker.id, *indices)) % 2**32
+            torch.default_generator.manual_seed(seed)
+            np.random.seed(seed)
+            random.seed(seed)
+        if isinstance(self.dataset, Samples):
+            return self.dataset.__getitems__(indices)
+        return [self.dataset[index] for index in indices]
+
+
+def can_skip(loader: object) -> bool:
+    """Whether it came from `batches`, so that passing over a batch changes no later one."""
+    return isinstance(loader, DataLoader) and loader.collate_fn is collate
+
+
 def batches(samples: Samples, batch_size: int, shuffle: bool = False, workers: int = 0) -> Any:
     """A real DataLoader, so Lightning shards it and treats it as any other."""
     return DataLoader(
-        samples,
+        SeededBatches(samples) if workers else samples,
         batch_size=batch_size,
         shuffle=shuffle,
         collate_fn=collate,

@@ -18,9 +18,9 @@ from losslab.data.info import DataInfo
 from losslab.errors import Failure, UsageError
 from losslab.runs.csv_files import csv_text
 from losslab.runs.files import append_text, write_text
-from losslab.runs.migration import follow_moves
+from losslab.runs.migration import upgrade_config
 
-FORMAT = 1
+FORMAT = 2
 T = TypeVar("T")
 
 
@@ -72,7 +72,7 @@ class Run:
             self.path.rmdir()
 
     def config(self) -> Config:
-        return follow_moves(read(self.config_file, parse_config))
+        return upgrade_config(read(self.config_file, parse_config))
 
     def save_config(self, config: Config) -> None:
         write_text(self.config_file, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
@@ -110,20 +110,6 @@ class Run:
 
     def append_history(self, row: Row, columns: list[str]) -> None:
         append_text(self.history_file, csv_text([[row.get(name) for name in columns]]))
-
-    def checkpoint(self, path: Path) -> Config:
-        import torch  # not at the top: `report` reads runs without it
-
-        if not path.is_file():
-            raise Failure(f"{path} is missing")
-        try:
-            checkpoint = torch.load(path, map_location="cpu", weights_only=True)
-            check_keys(checkpoint, state_dict=dict, epoch=int)
-        except Exception as error:
-            raise Failure(
-                f"{path} is damaged, or holds more than weights and plain data"
-            ) from error
-        return checkpoint
 
 
 def read(path: Path, parse: Callable[[str], T]) -> T:
