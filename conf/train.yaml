@@ -20,6 +20,7 @@ name: ${hydra:runtime.choices.experiment}  # of the folder under paths.logs, and
 seed: 0  # weights, shuffling and dropout; the split has data.split_seed
 init_from: null  # a run whose best weights start this one
 compile: false
+checkpoint_minutes: 10  # the longest time between two saves of last.ckpt
 test: true  # test the best checkpoint after training
 
 monitor:  # what "best" means

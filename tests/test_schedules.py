@@ -7,7 +7,9 @@ from helpers import column
 from hypothesis import given
 from hypothesis import strategies as st
 
-from losslab.callbacks import Plateau, StepDecay
+from losslab.callbacks import Plateau, Schedule, StepDecay
+
+WARMUP_COSINE = "losslab.callbacks.schedules.WarmupCosineLR"
 
 
 def rates(callback, initial, losses):
@@ -97,3 +99,13 @@ def test_one_cycle_takes_its_length_from_the_run(train):
 )
 def test_a_setting_out_of_range_is_named(train, scheduler, setting):
     assert setting.partition("=")[0] in train(f"scheduler={scheduler} {setting}", 2).output.err
+
+
+@given(st.integers(2, 60), st.one_of(st.integers(0, 80), st.floats(0, 1)))
+def test_warmup_cosine_reaches_its_peak_and_ends_at_its_minimum(steps, warmup):
+    schedule = Schedule(WARMUP_COSINE, total_steps=steps, warmup=warmup, min_lr=0.1)
+    used = rates(schedule, 1.0, range(steps))
+    peak = used.index(1.0)
+    assert used[:peak] == pytest.approx([(step + 1) / (peak + 1) for step in range(peak)])
+    assert used[peak:] == sorted(used[peak:], reverse=True) and used[-1] == pytest.approx(0.1)
+    assert peak == min(steps - 2, warmup if isinstance(warmup, int) else round(warmup * steps))

@@ -2,7 +2,9 @@ defaults:
   - default
   - _self_
 
-early_stopping:  # on monitor.metric
+early_stopping:
   _target_: pytorch_lightning.callbacks.EarlyStopping
+  monitor: ${monitor.metric}
+  mode: ${monitor.mode}
   patience: 5  # validations
   min_delta: 0.0

@@ -8,7 +8,8 @@ max_epochs: 10
 max_steps: -1
 gradient_clip_val: null
 accumulate_grad_batches: 1
-check_val_every_n_epoch: 1
+val_check_interval: null  # an int counts batches, a float is a share of the epoch; null is its end
+check_val_every_n_epoch: 1  # null lets val_check_interval count across epochs
 num_sanity_val_steps: 2
 limit_train_batches: null
 limit_val_batches: null

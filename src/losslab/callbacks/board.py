@@ -1,4 +1,4 @@
-"""TensorBoard: the history by epoch and the train loss by step, as one run."""
+"""TensorBoard: the history's rows, and what is logged by step, as one run."""
 
 import os
 from pathlib import Path
@@ -11,13 +11,14 @@ from pytorch_lightning.utilities import rank_zero_only
 from tensorboard.compat.proto.summary_pb2 import Summary
 from torch.utils.tensorboard.summary import hparams
 
-from losslab.callbacks.declared import declared
+from losslab.analysis.history import Axis, Row
 from losslab.callbacks.history import HistoryReader
+from losslab.callbacks.window import Steps
 from losslab.config import Config
 from losslab.config.settings import settings_of
+from losslab.loop.declared import declared
 from losslab.runs.folder import Run
 
-STEP_LOSS = "train/loss_step"
 LAYOUT = {
     "train and validation": {
         "loss": ["Multiline", ["^train/loss$", "^val/loss$"]],
@@ -27,7 +28,7 @@ LAYOUT = {
 
 
 class TensorBoard(TensorBoardLogger):
-    """Writes into the run's folder itself, and leaves epoch values to `Board`."""
+    """Writes into the run's folder itself, and leaves what the module logs to `Board`."""
 
     def __init__(self, save_dir: str) -> None:
         super().__init__(save_dir, name="", version="", default_hp_metric=False, flush_secs=5)
@@ -38,9 +39,8 @@ class TensorBoard(TensorBoardLogger):
 
     @rank_zero_only
     def log_metrics(self, metrics: Any, step: int | None = None) -> None:
-        if "epoch" in metrics:  # from `self.log`, by step: it would clash with the history's tags
-            metrics = {k: v for k, v in metrics.items() if k.endswith("_step") and k != STEP_LOSS}
-        super().log_metrics(metrics, step)
+        if "epoch" not in metrics:  # Lightning adds that to what `self.log` is given
+            super().log_metrics(metrics, step)
 
     def save(self) -> None:
         pass  # config.yaml has what hparams.yaml would
@@ -54,44 +54,51 @@ class Board(HistoryReader):
 
     def __init__(self) -> None:
         self.sizes: dict[str, int] = {}
+        self.written: dict[str, int] = {}  # name -> the last step at which it was written
         self.writer: Any = None
 
     def state_dict(self) -> dict[str, Any]:
         if self.writer:
+            self.history.read_queue()
             self.writer.flush()
             self.sizes = {path.name: path.stat().st_size for path in self.history.run.event_files()}
-        return {"sizes": self.sizes}
+        return {"sizes": self.sizes, "written": self.written}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.sizes = state_dict["sizes"]
+        self.sizes, self.written = state_dict["sizes"], state_dict.get("written", {})
+        if self.writer:  # inside an epoch, whose first hooks have just logged a second time
+            self.cut_back()
 
     def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
         for logger in trainer.loggers:
             if isinstance(logger, TensorBoard) and trainer.is_global_zero:
                 self.writer = logger.experiment
-                self.writer.close()  # it opens a new file on its next write
-                for path in self.history.run.event_files():
-                    if path.name in self.sizes:
-                        os.truncate(path, min(self.sizes[path.name], path.stat().st_size))
-                    else:
-                        path.unlink()
+                self.cut_back()
                 if not self.sizes:
                     self.writer.add_custom_scalars(LAYOUT)
 
-    def on_steps_recorded(self, trainer: Trainer, losses: dict[int, float]) -> None:
+    def cut_back(self) -> None:
+        self.writer.close()  # it opens a new file on its next write
+        for path in self.history.run.event_files():
+            # Never deleted: a TensorBoard that is reading the file would freeze.
+            os.truncate(path, min(self.sizes.get(path.name, 0), path.stat().st_size))
+
+    def on_steps_recorded(self, trainer: Trainer, steps: Steps) -> None:
+        """A name's first value in each `log_every_n_steps` steps, as `<name>_step`."""
         every = declared(trainer).log_every_n_steps
-        for step, loss in losses.items():
-            if self.writer and every and (step % every == 0 or step == 1):
-                self.writer.add_scalar(STEP_LOSS, loss, step)
+        for name, values in steps.items() if self.writer and every else ():
+            for step, value in values:
+                if step // every > self.written.get(name, -1) // every:
+                    self.written[name] = step
+                    self.writer.add_scalar(f"{name}_step", value, step)
 
-    def on_epoch_recorded(self, trainer: Trainer) -> None:
-        row = self.history.rows[-1]
+    def on_row_recorded(self, trainer: Trainer, row: Row) -> None:
         for name, value in row.items():
-            if self.writer and name not in ("epoch", STEP_LOSS):
-                self.writer.add_scalar(name, value, row["epoch"])
+            if self.writer and name != self.history.axis:
+                self.writer.add_scalar(name, value, row[self.history.axis])
 
 
-def publish(loggers: list[Logger], run: Run, config: Config, result: Config) -> None:
+def publish(loggers: list[Logger], run: Run, config: Config, result: Config, axis: Axis) -> None:
     """Give the loggers the settings and the best metrics, and close them."""
     settings = {
         key: value if type(value) in (int, float) else str(value)
@@ -99,19 +106,19 @@ def publish(loggers: list[Logger], run: Run, config: Config, result: Config) -> 
         if not key.endswith(("_target_", ".title"))
     }
     metrics = {k if k.startswith("test") else f"best/{k}": v for k, v in result["metrics"].items()}
-    epoch = result["best_epoch"] or 0
+    place = result[f"best_{axis}"] or 0
     for logger in loggers:
         if isinstance(logger, TensorBoard):
             experiment: Any = logger.experiment
-            logger.log_metrics(metrics, epoch)
+            logger.log_metrics(metrics, place)
             lines = ["**{kind}**: {evidence}. {suggestion}".format(**f) for f in result["findings"]]
-            experiment.add_text("findings", "\n\n".join(lines) or result["note"] or "none", epoch)
+            experiment.add_text("findings", "\n\n".join(lines) or result["note"] or "none", place)
             # With the first of these three, HPARAMS would take all its columns from one run.
             _, start, end = hparams(settings, metrics)
             experiment.file_writer.add_summary(start)
             experiment.file_writer.add_summary(end)
             for path in sorted(run.path.glob("*.png")):
-                experiment.file_writer.add_summary(image_summary(path), epoch)
+                experiment.file_writer.add_summary(image_summary(path), place)
         else:
             logger.log_hyperparams(settings)
             logger.log_metrics(metrics)

@@ -2,11 +2,14 @@ import time
 
 from pytorch_lightning import LightningModule, Trainer
 
+from losslab.analysis.history import Row
 from losslab.callbacks.history import HistoryReader
+from losslab.callbacks.window import Steps
 from losslab.plots.curves import loss_figure
 from losslab.plots.style import save_figure
 
 SHARE_OF_TIME = 0.02
+FIRST_DRAWING = 30  # seconds, if there is no row by then
 
 
 class LossChart(HistoryReader):
@@ -14,18 +17,23 @@ class LossChart(HistoryReader):
 
     def __init__(self, title: str = "Loss") -> None:
         self.title = title
+        self.due = self.began = 0.0
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         self.due = self.began = time.monotonic()
 
-    def on_steps_recorded(self, trainer: Trainer, losses: dict[int, float]) -> None:
-        long_first_epoch = not self.history.rows and time.monotonic() > self.began + 30
-        if long_first_epoch:
-            self.on_epoch_recorded(trainer)
+    def on_steps_recorded(self, trainer: Trainer, steps: Steps) -> None:
+        if not self.history.rows and time.monotonic() > self.began + FIRST_DRAWING:
+            self.redraw(trainer)
 
-    def on_epoch_recorded(self, trainer: Trainer) -> None:
+    def on_row_recorded(self, trainer: Trainer, row: Row) -> None:
+        last_epoch = self.history.axis == "epoch" and row["epoch"] + 1 == trainer.max_epochs
+        if not last_epoch and row["step"] != trainer.max_steps:  # `on_fit_end` is about to draw
+            self.redraw(trainer)
+
+    def redraw(self, trainer: Trainer) -> None:
         start = time.monotonic()
-        if start >= self.due and self.history.epochs != trainer.max_epochs:
+        if start >= self.due:
             self.draw(trainer)
             self.due = start + (time.monotonic() - start) / SHARE_OF_TIME
 
@@ -33,7 +41,7 @@ class LossChart(HistoryReader):
         self.draw(trainer)
 
     def on_exception(self, trainer: Trainer, module: LightningModule, error: BaseException) -> None:
-        if hasattr(self, "due") and trainer.state.fn == "fit":
+        if self.began and trainer.state.fn == "fit":
             try:
                 self.draw(trainer)
             except Exception as second:  # on a full disk, say: the first error is the one to raise
@@ -42,5 +50,7 @@ class LossChart(HistoryReader):
     def draw(self, trainer: Trainer) -> None:
         if trainer.is_global_zero:
             history = self.history
-            figure = loss_figure(history.rows, self.title, history.monitor, history.first_steps)
+            figure = loss_figure(
+                history.rows, self.title, history.monitor, history.first_steps, history.axis
+            )
             save_figure(figure, history.run.chart)

@@ -1,77 +1,113 @@
-"""last.ckpt after every epoch, and best.ckpt as a copy of it.
+"""last.ckpt at each row, each epoch's end and every few minutes, and best.ckpt as a copy of it.
 
 Lightning's ModelCheckpoint leaves last.ckpt at the best epoch, and forgets its best score when the
-folder moves. Here the history says which epoch is best, so there is no state to lose.
+folder moves. Here the history says which row is best, so there is no state to lose.
 """
 
 import shutil
-from pathlib import Path
+import time
 from typing import Any
 
-import torch
 from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.callbacks import Checkpoint
-from pytorch_lightning.plugins.io import TorchCheckpointIO
 
-from losslab.callbacks.history import History
-from losslab.errors import Failure
+from losslab.callbacks.history import History, has_finite_weights
+from losslab.callbacks.stock import (
+    finish_epoch,
+    keep_clear_of,
+    mend_states,
+    stopped_early,
+    swa_average,
+)
+from losslab.loop.declared import declared
+from losslab.loop.loops import BetweenBatches, epoch_loop, out_of_time
+from losslab.runs.checkpoint_files import (
+    is_default,
+    read_checkpoint,
+    require_loadable,
+    write_checkpoint,
+)
 from losslab.runs.files import replacing
+from losslab.runs.folder import Run
 
 
-class AtomicIO(TorchCheckpointIO):
-    """Lightning's own writer moves files across file systems and hides PermissionError."""
+class Checkpoints(BetweenBatches, Checkpoint):  # Lightning calls a Checkpoint after all else
+    def __init__(self, minutes: float = 10) -> None:
+        self.seconds = 60 * minutes
+        self.cut_short = False  # by `max_time`, so that there is more to train
+        self.holds_average = False  # best.ckpt does, which is no row of the history
 
-    def save_checkpoint(self, checkpoint: Any, path: Any, storage_options: Any = None) -> None:
-        with replacing(Path(path)) as file:
-            try:
-                torch.save(checkpoint, file)
-            except RuntimeError as error:  # torch buries a full disk, or a signal, under its own
-                raise (error.__context__ or error) from None
-
-
-class Checkpoints(Checkpoint):  # Lightning calls this kind last, once all other state is final
     def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
-        self.history = History.of(trainer)
-        trainer.strategy.checkpoint_io = AtomicIO()
+        self.history, self.step, self.stopped, self.checked = History.of(trainer), -1, False, False
+        # After other checkpoint callbacks too, so that their state is final when it is saved.
+        declared(trainer).callbacks = sorted(declared(trainer).callbacks, key=lambda c: c is self)
+        keep_clear_of(trainer, Run(trainer.default_root_dir))
+
+    def on_load_checkpoint(self, trainer: Trainer, module: LightningModule, saved: dict) -> None:
+        if "resume" in saved and trainer.state.fn == "fit":
+            self.step, self.stopped = saved["global_step"], saved["resume"]["stopped"]
+            mend_states(trainer, saved["callbacks"])
+            epoch_loop(trainer).prepare_resume(saved)
+            self.ended_an_epoch = not saved["resume"]["inside_epoch"]
 
     def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
-        if self.history.rows:
+        self.rows, self.saved_at = len(self.history.rows), time.monotonic()
+        if self.step >= 0:
             self.copy_if_best(trainer)  # a kill may have come between the two files
-            stoppers = trainer.early_stopping_callbacks
-            trainer.should_stop = any(0 < s.wait_count >= s.patience for s in stoppers)
+            trainer.should_stop = self.stopped
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
-        # Lightning steps a module's own plateau scheduler after the checkpoint: make that up.
-        for config in trainer.lr_scheduler_configs:
-            last = self.history.rows[-1] if self.history.rows and trainer.ckpt_path else {}
-            due = config.interval == "epoch" and trainer.current_epoch % config.frequency == 0
-            if config.reduce_on_plateau and due and config.monitor in last:
-                module.lr_scheduler_step(config.scheduler, last[config.monitor])
+        if self.step >= 0 and self.ended_an_epoch:
+            finish_epoch(trainer, self.history.rows[-1])
+
+    def on_between_batches(self, trainer: Trainer) -> None:
+        loop = epoch_loop(trainer)
+        is_late = time.monotonic() - self.saved_at >= self.seconds
+        is_late = trainer.strategy.reduce_boolean_decision(is_late, all=False)
+        if len(self.history.rows) > self.rows:
+            self.save(trainer)
+        elif is_late or loop.done:
+            if not has_finite_weights(trainer):
+                self.history.add_row()  # which raises
+            self.save(trainer)
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
-        self.history.close_epoch(trainer)  # raises if the run diverged
-        last = self.history.run.last
-        trainer.save_checkpoint(last, weights_only=False)  # False: with the optimizer's state
-        is_first = trainer.is_global_zero and len(self.history.rows) == 1
-        if is_first and (unsafe := torch.serialization.get_unsafe_globals_in_checkpoint(last)):
-            raise Failure(
-                f"{last} holds {', '.join(unsafe)} and cannot be loaded safely. "
-                "Keep objects out of it with save_hyperparameters(ignore=[...])"
-            )
-        self.copy_if_best(trainer)
+        self.history.close_epoch()  # raises if the run has diverged
+        if epoch_loop(trainer).epoch_is_over:  # one that was cut off is saved where it stopped
+            self.save(trainer)
 
-    def on_load_checkpoint(
-        self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]
-    ) -> None:
-        # With max_steps set, Lightning takes the saved epoch for unfinished and replays its end.
-        if trainer.max_steps != -1 and (loop := checkpoint.get("loops", {}).get("fit_loop")):
-            for counts in (loop["epoch_progress"]["total"], loop["epoch_progress"]["current"]):
-                counts["completed"] = counts["processed"]
-            batches = loop["epoch_loop.batch_progress"]
-            batches.update(current=dict.fromkeys(batches["current"], 0), is_last_batch=False)
+    def save(self, trainer: Trainer) -> None:
+        loop, last, plugin = (
+            epoch_loop(trainer),
+            self.history.run.last,
+            trainer.strategy.checkpoint_io,
+        )
+        timed_out = out_of_time(trainer) and not stopped_early(trainer)
+        last_epoch = loop.epoch_is_over and trainer.current_epoch + 1 == trainer.max_epochs
+        self.cut_short = timed_out and not last_epoch and trainer.global_step != trainer.max_steps
+        self.stopped = trainer.should_stop and not timed_out
+        checkpoint = loop.dump_checkpoint()
+        checkpoint["resume"]["stopped"] = self.stopped
+        self.step, self.rows = trainer.global_step, len(self.history.rows)
+        if trainer.is_global_zero:
+            write_checkpoint(checkpoint, last, plugin)
+            if not self.checked and is_default(plugin):
+                require_loadable(last)
+            self.checked = True
+            self.copy_if_best(trainer)
+        self.saved_at = time.monotonic()
 
     def copy_if_best(self, trainer: Trainer) -> None:
-        run = self.history.run
-        if trainer.is_global_zero and self.history.best is self.history.rows[-1]:
+        run, best = self.history.run, self.history.best
+        is_best = best is None or (best is self.history.rows[-1] and best["step"] == self.step)
+        if trainer.is_global_zero and is_best:
             with run.last.open("rb") as source, replacing(run.best) as copy:
                 shutil.copyfileobj(source, copy)
+
+    def on_fit_end(self, trainer: Trainer, module: LightningModule) -> None:
+        average: Any = None if self.cut_short else swa_average(trainer)
+        self.holds_average = average is not None
+        if self.holds_average and trainer.is_global_zero:
+            run, plugin = self.history.run, trainer.strategy.checkpoint_io
+            checkpoint = read_checkpoint(run.last, plugin)
+            write_checkpoint(checkpoint | {"state_dict": average}, run.best, plugin)

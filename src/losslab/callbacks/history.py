@@ -1,34 +1,40 @@
-"""Records each epoch once. The chart, checkpoints, progress and TensorBoard all read this."""
+"""Records each row once. The chart, checkpoints, progress and TensorBoard all read this."""
 
+import logging
 import math
 import time
-from collections import defaultdict
-from collections.abc import Mapping
 from typing import Any
 
 import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
-from pytorch_lightning.utilities.data import extract_batch_size
-from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from torch import Tensor
+from torch.nn.parameter import is_lazy
 
-from losslab.analysis.history import Monitor, Row, is_finite, metrics_of
-from losslab.callbacks.declared import declared
+from losslab.analysis.findings import when
+from losslab.analysis.history import OTHER_RATE, Axis, Monitor, Row, axis_of, metrics_of
+from losslab.analysis.names import usual_names
+from losslab.callbacks.window import LOSS, RETURNED, Steps, Window, values_of
 from losslab.errors import Diverged, UsageError, require
+from losslab.loop.declared import callbacks_of
+from losslab.loop.loops import BetweenBatches, from_ranks, install_loops, out_of_time
+from losslab.loop.tap import Source
 from losslab.runs.folder import Run
+from losslab.runs.migration import upgrade_checkpoint
 
-LOSS = "train/loss"
-READ_EVERY = 1.0  # seconds; reading a value waits for the GPU, so steps only queue theirs
+log = logging.getLogger(__name__)
+READ_EVERY = 1.0  # seconds
+MAX_FIRST_STEPS = 4000  # for the chart of a run that has one row
 
 
-class History(Callback):
+class History(BetweenBatches):
+    """A row is a validation, or an epoch that had none, with the train means since the last row."""
+
     def __init__(self, monitor: Monitor | None = None) -> None:
         self.monitor = monitor or Monitor()
         self.rows: list[Row] = []
         self.best: Row | None = None
-        self.first_steps: list[tuple[int, float]] = []  # (step, loss), for a one-epoch chart
-        self.epochs = 0
-        self.open_row: Row | None = None
+        self.started = self.warned = False
+        self.step = -1  # at the start of the running batch
 
     @staticmethod
     def of(trainer: Trainer) -> "History":
@@ -36,140 +42,238 @@ class History(Callback):
         require(found, "this callback reads the history: add History() to the callbacks")
         return found[0]
 
+    def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
+        self.trainer = trainer
+        self.open_window()
+        if stage == "fit":
+            self.loop = install_loops(trainer)
+            self.run = Run(trainer.default_root_dir)
+            self.axis: Axis = axis_of([], trainer.val_check_interval)
+            self.count = len(self.rows) if trainer.global_step else 0
+            self.first_steps: list[tuple[int, float]] = []  # (step, loss)
+            self.validation: Row | None = None  # one that has no row yet
+            self.started = self.epoch_ending = False
+
+    def open_window(self) -> None:
+        self.window, self.read_at = Window(), time.monotonic()
+        self.rates: Row | None = None  # at the window's first step
+        self.computed: Row = {}
+
     def state_dict(self) -> dict[str, Any]:
-        return {"epochs": self.epochs, "first_steps": self.first_steps}
+        if not self.started:  # as when the learning-rate finder saves, before `on_fit_start`
+            return {}
+        self.read_queue()
+        windows = from_ranks(self.window.state())
+        state = {"first_steps": self.first_steps, "windows": windows, "rates": self.rates}
+        return state | {"rows": len(self.rows)}
+
+    def on_load_checkpoint(self, trainer: Trainer, module: LightningModule, saved: dict) -> None:
+        upgrade_checkpoint(saved)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.epochs, self.first_steps = state_dict["epochs"], state_dict["first_steps"]
-
-    def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
-        if stage == "fit":
-            once = repr(trainer.val_check_interval) == "1.0" or trainer.limit_val_batches == 0
-            require(once, "val_check_interval is not supported: the history has one row an epoch")
-            self.epochs, self.first_steps, self.open_row = trainer.current_epoch, [], None
+        self.count, self.first_steps = state_dict["rows"], state_dict["first_steps"]
+        self.rates, windows = state_dict.get("rates"), state_dict.get("windows", ())
+        if len(windows) == self.trainer.world_size:
+            self.window.load(windows[self.trainer.global_rank])
 
     def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
-        self.run = Run(trainer.default_root_dir)
         # A row is written before its checkpoint, so a kill can leave one that will be redone.
-        self.rows = self.run.history()[: self.epochs] if self.epochs else []
+        self.rows = self.run.history()[: self.count] if self.count else []
         self.best = self.monitor.best(self.rows)
-        if trainer.is_global_zero:
-            self.columns = self.run.save_history(self.rows)
+        self.columns = self.run.save_history(self.rows) if trainer.is_global_zero else []
+        self.loop.tap.listener, self.started = self.hear, True
+        self.loop.tap.metrics_logged.clear()
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         for stopper in trainer.early_stopping_callbacks:
             possible = trainer.enable_validation or not stopper.monitor.startswith("val")
             require(possible, f"early_stopping watches {stopper.monitor}, but validation is off")
 
-    def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
-        self.validated = True
-        logged = trainer.callback_metrics
-        if trainer.sanity_checking and logged and self.monitor.metric.startswith("val"):
-            self.require_monitored(logged)
+    # Training
 
-    def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
-        self.close_epoch(trainer)
-        self.stale = dict(trainer.callback_metrics)  # Lightning keeps old epochs' values there
-        self.queued: dict[str, list[tuple[Tensor, int]]] = defaultdict(list)
-        self.queued_steps: list[int] = []
-        self.totals: dict[str, list[float]] = defaultdict(lambda: [0.0, 0.0])  # sum, weight
-        self.validated, self.read_at = False, time.monotonic()
-        group = trainer.optimizers[0].param_groups[0]
-        self.rate = {"lr": float(group["lr"])} if group.get("lr") is not None else {}
+    def on_train_batch_start(self, trainer: Trainer, module: LightningModule, *_: Any) -> None:
+        self.step = trainer.global_step
+        if self.rates is None:
+            groups = [group for each in trainer.optimizers for group in each.param_groups]
+            self.rates = {
+                f"{OTHER_RATE}{index}" if index else "lr": float(group["lr"])
+                for index, group in enumerate(groups)
+                if group.get("lr") is not None
+            }
+
+    def hear(self, source: Source, value: Tensor, weight: int) -> None:
+        # In a step, the value belongs to the optimizer step that is under way.
+        step = self.loop.global_step
+        is_in_step = source.hook == "means" or step == self.step
+        self.window.add(source, value, weight, step + is_in_step)
 
     def on_train_batch_end(
-        self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, batch_idx: int
+        self, trainer: Trainer, module: LightningModule, outputs: Any, *_: Any
     ) -> None:
-        values = self.fresh(trainer)
-        if LOSS not in values and outputs and outputs.get("loss") is not None:
-            loss, batches = outputs["loss"], trainer.accumulate_grad_batches
-            values[LOSS] = loss * batches if batches > 1 else loss  # Lightning has divided it
-        try:
-            size = extract_batch_size(batch)
-        except MisconfigurationException:  # a batch with no tensor in it
-            size = 1
-        for name, value in values.items():
-            self.queued[name].append((value, size))
-        step = trainer.global_step
-        if LOSS in values:  # a module that takes many steps in a call returns a loss for each
-            self.queued_steps += range(step + 1 - values[LOSS].numel(), step + 1)
-        if step == trainer.max_steps:
-            trainer.should_stop = True  # which, unlike max_steps alone, validates the last part
+        if outputs and isinstance(loss := outputs.get("loss"), Tensor) and loss.numel() == 1:
+            batches = trainer.accumulate_grad_batches  # Lightning has divided by this
+            self.hear(RETURNED, loss * batches if batches > 1 else loss, self.loop.tap.samples())
+
+    def on_between_batches(self, trainer: Trainer) -> None:
+        broken = False
         if time.monotonic() - self.read_at > READ_EVERY:
-            self.read_queue(trainer)
+            before = self.window.bad_batches
+            self.read_queue()
+            # Several ranks must stop together, so they wait for a row or a checkpoint.
+            suspect = self.window.bad_batches > before and trainer.world_size == 1
+            broken = suspect and not has_finite_weights(trainer)
+        is_last = self.loop.done and not out_of_time(trainer)
+        if self.validation is not None or broken or is_last:
+            self.add_row()
+
+    def read_queue(self) -> None:
+        steps, self.read_at = self.window.read(), time.monotonic()
+        if not self.rows:
+            self.first_steps += steps.get(LOSS, ())
+            if len(self.first_steps) > MAX_FIRST_STEPS:
+                spacing = math.ceil(2 * self.first_steps[-1][0] / MAX_FIRST_STEPS)
+                self.first_steps = list(
+                    {s // spacing: (s, v) for s, v in self.first_steps}.values()
+                )
+        if self.trainer.is_global_zero and steps:
+            for reader in callbacks_of(self.trainer, HistoryReader):
+                reader.on_steps_recorded(self.trainer, steps)
+
+    def train_values(self) -> Row:
+        self.read_queue()
+        metrics, has_batches = self.loop.tap.metrics_logged, {key[1] for key in self.window.totals}
+        for name, metric in metrics.items():
+            # A metric covers the epoch so far, so by steps the mean of its batches is nearer.
+            if metric.update_called and (self.axis == "epoch" or name not in has_batches):
+                value = metric.compute()
+                if isinstance(value, Tensor) and value.numel() == 1:
+                    self.computed[name] = float(value)
+        metrics.clear()
+        return metrics_of(values_of(from_ranks(self.window.state()), self.computed))
+
+    def publish(self, values: Row) -> None:
+        """For callbacks that watch a name, in place of the last batch's values."""
+        metrics = self.trainer.callback_metrics
+        metrics.update({k: torch.tensor(v, dtype=torch.float64) for k, v in values.items()})
+
+    # Validation
+
+    def on_validation_start(self, trainer: Trainer, module: LightningModule) -> None:
+        self.stale = dict(trainer.callback_metrics)  # Lightning keeps old values there
+
+    def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
+        if trainer.state.fn != "fit":
+            return
+        logged = trainer.callback_metrics
+        values = {
+            name: float(value)
+            for name, value in logged.items()
+            if value is not self.stale.get(name)
+            and value.numel() == 1
+            # Logging by step and by epoch at once adds a second name beside the plain one.
+            and not ("_epoch" in name and "".join(name.rsplit("_epoch", 1)) in logged)
+        }
+        ranks = from_ranks(values)  # each has validated on everything
+        values = {
+            k: sum(each.get(k, v) for each in ranks) / len(ranks) for k, v in ranks[0].items()
+        }
+        usual = usual_names(values, "val")
+        if trainer.sanity_checking:
+            # With several loaders, a sanity check's values are not all published.
+            if (
+                values
+                and self.monitor.metric.startswith("val")
+                and len(trainer.num_sanity_val_batches) == 1
+            ):
+                self.check_monitored(values | usual)
+            return
+        self.validation = metrics_of(usual | values)
+        if self.axis == "step":
+            self.publish({k: v for k, v in self.train_values().items() if k not in values})
+        self.publish({name: value for name, value in usual.items() if name not in values})
+
+    # Rows
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
-        self.read_queue(trainer)
-        # In place of the last batch's values, for other callbacks to see too.
-        means = over_ranks({name: total / n for name, (total, n) in self.totals.items()})
-        for name, mean in means.items():
-            trainer.callback_metrics[name] = torch.tensor(mean, dtype=torch.float64)
-        self.epochs = trainer.current_epoch + 1
-        self.open_row = {"epoch": trainer.current_epoch, "step": trainer.global_step} | self.rate
+        values = self.train_values()  # now, as the module's own hook may reset its metrics
+        self.publish({k: v for k, v in values.items() if k not in (self.validation or ())})
+        self.epoch_ending, self.epoch = True, trainer.current_epoch
 
-    def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
-        self.close_epoch(trainer)
-
-    def close_epoch(self, trainer: Trainer) -> None:
-        """Called after the module's own `on_train_epoch_end`, which follows the callbacks'."""
-        if self.open_row is None:
+    def close_epoch(self, *args: Any, **kwargs: Any) -> None:
+        """Due after the module's own `on_train_epoch_end`, which follows the callbacks'."""
+        if not self.epoch_ending:
             return
-        logged = over_ranks({name: float(value) for name, value in self.fresh(trainer).items()})
-        row, self.open_row = self.open_row | metrics_of(logged), None
-        if self.validated or (not trainer.enable_validation and self.monitor != Monitor()):
-            self.require_monitored(metrics_of(row))
-        weights = [weight.detach() for weight in trainer.lightning_module.parameters()]
-        if is_finite(row) and not all(weight.sum().isfinite() for weight in weights):
-            row[LOSS] = math.nan  # the epoch's last step broke them, and no loss has shown it yet
+        self.epoch_ending = False
+        has_row = bool(self.rows) and self.rows[-1]["epoch"] == self.epoch
+        if (
+            self.validation is not None
+            or (self.loop.epoch_is_over and not has_row)
+            or not has_finite_weights(self.trainer)
+        ):
+            self.add_row(self.epoch)
+        elif has_row:
+            self.add_late_values()
+
+    on_train_epoch_start = on_train_end = close_epoch
+
+    def add_late_values(self) -> None:
+        """What was logged at the end of an epoch joins that epoch's last row."""
+        values, row = self.train_values(), self.rows[-1]
+        late = [key for key in self.window.totals if key[0] == "on_train_epoch_end"]
+        for key in late:
+            del self.window.totals[key]
+        if new := {key[1]: values[key[1]] for key in late if key[1] in values.keys() - row.keys()}:
+            row |= new
+            if self.trainer.is_global_zero:
+                self.columns = self.run.save_history(self.rows)
+            self.announce({"epoch": row["epoch"], "step": row["step"]} | new)
+
+    def add_row(self, epoch: int | None = None) -> None:
+        """Raises if the run has diverged."""
+        trainer, validation = self.trainer, self.validation
+        row: Row = {"epoch": trainer.current_epoch if epoch is None else epoch}
+        row |= {"step": trainer.global_step} | (self.rates or {})
+        row |= self.train_values() | (validation or {})
+        bad_batches, self.validation = self.window.bad_batches, None
+        self.open_window()
+        if validation is not None or not trainer.enable_validation:
+            self.check_monitored(metrics_of(row))
+        if math.isfinite(row.get(LOSS, 0)) and not has_finite_weights(trainer):
+            row[LOSS] = math.nan  # a mean of the batches before they broke would hide it
         self.rows.append(row)
         if len(self.rows) > 1:
             self.first_steps = []
         if self.monitor.improves(row, self.best):
             self.best = row
-        if trainer.is_global_zero:
-            if row.keys() <= set(self.columns):
-                self.run.append_history(row, self.columns)
-            else:
-                self.columns = self.run.save_history(self.rows)
-            for reader in callbacks_of(trainer, HistoryReader):
-                reader.on_epoch_recorded(trainer)
-        if not is_finite(row):
-            raise Diverged(f"the loss is not finite in epoch {row['epoch']}")
+        if trainer.is_global_zero and row.keys() <= set(self.columns):
+            self.run.append_history(row, self.columns)
+        elif trainer.is_global_zero:
+            self.columns = self.run.save_history(self.rows)
+        self.announce(row)
+        place = when(self.axis, row[self.axis])
+        if not math.isfinite(row.get(LOSS, 0)):
+            raise Diverged(f"the loss is not finite {place}")
+        if bad_batches:
+            log.warning(
+                "%s leaves out %d steps whose loss was not finite", f"{LOSS} {place}", bad_batches
+            )
 
-    def fresh(self, trainer: Trainer) -> dict[str, Tensor]:
-        logged = trainer.callback_metrics
-        return {
-            name: value
-            for name, value in logged.items()
-            if value is not self.stale.get(name) and value.numel() == 1
-            # Logging by step and by epoch at once adds two names beside the plain one.
-            if not (name.endswith(("_step", "_epoch")) and name.rpartition("_")[0] in logged)
-        }
+    def announce(self, values: Row) -> None:
+        if self.trainer.is_global_zero:
+            for reader in callbacks_of(self.trainer, HistoryReader):
+                reader.on_row_recorded(self.trainer, values)
 
-    def read_queue(self, trainer: Trainer) -> None:
-        steps: dict[int, float] = {}
-        for name, queue in self.queued.items():
-            values = torch.cat([value.detach().flatten() for value, _ in queue]).tolist()
-            sizes = [size for value, size in queue for _ in range(value.numel())]
-            self.totals[name][0] += sum(v * size for v, size in zip(values, sizes, strict=True))
-            self.totals[name][1] += sum(sizes)
-            if name == LOSS:
-                steps = dict(zip(self.queued_steps, values, strict=True))
-        self.queued.clear()
-        self.queued_steps.clear()
-        self.read_at = time.monotonic()
-        if trainer.world_size == 1 and not all(map(math.isfinite, steps.values())):
-            trainer.should_stop = True  # several ranks must stop together, at the epoch's end
-        if not self.rows:
-            self.first_steps += steps.items()
-        if trainer.is_global_zero:
-            for reader in callbacks_of(trainer, HistoryReader):
-                reader.on_steps_recorded(trainer, steps)
-
-    def require_monitored(self, logged: Mapping[str, Any]) -> None:
-        if self.monitor.metric not in logged:
-            metric, names = self.monitor.metric, ", ".join(logged)
-            raise UsageError(f"monitor.metric={metric} is not logged. These are: {names}")
+    def check_monitored(self, logged: Row) -> None:
+        if self.monitor.metric in logged or self.warned:
+            return
+        missing = (
+            f"monitor.metric={self.monitor.metric} is not logged. These are: {', '.join(logged)}"
+        )
+        if self.monitor != Monitor():
+            raise UsageError(missing)
+        if self.trainer.enable_validation and self.trainer.is_global_zero:
+            log.warning("%s. The last weights count as the best", missing)
+        self.warned = True
 
 
 class HistoryReader(Callback):
@@ -178,22 +282,14 @@ class HistoryReader(Callback):
     def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
         self.history = History.of(trainer)
 
-    def on_steps_recorded(self, trainer: Trainer, losses: dict[int, float]) -> None:
-        pass
+    def on_steps_recorded(self, trainer: Trainer, steps: Steps) -> None:
+        """About once a second."""
 
-    def on_epoch_recorded(self, trainer: Trainer) -> None:
-        pass
-
-
-def callbacks_of(trainer: Trainer, kind: type) -> list[Any]:
-    return [callback for callback in declared(trainer).callbacks if isinstance(callback, kind)]
+    def on_row_recorded(self, trainer: Trainer, row: Row) -> None:
+        """Also with values that join the last row late, beside its epoch and step."""
 
 
-def over_ranks(values: Row) -> Row:
-    """Plain means are right: ranks train on equal shares, and each validates on everything."""
-    if not torch.distributed.is_initialized():
-        return values
-    ranks: list[Any] = [None] * torch.distributed.get_world_size()
-    torch.distributed.all_gather_object(ranks, values)
-    found = {name: [rank[name] for rank in ranks if name in rank] for name in ranks[0]}
-    return {name: sum(each) / len(each) for name, each in found.items()}
+def has_finite_weights(trainer: Trainer) -> bool:
+    weights = [each for each in trainer.lightning_module.parameters() if not is_lazy(each)]
+    # A sum is far quicker than a test of each value, and can only err by overflowing.
+    return all(each.detach().sum().isfinite() or each.isfinite().all() for each in weights)

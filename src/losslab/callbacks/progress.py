@@ -11,8 +11,10 @@ import rich.progress
 from pytorch_lightning import LightningModule, Trainer
 from rich.console import Console
 
-from losslab.analysis.history import metrics_of
+from losslab.analysis.history import Axis, Row, metrics_of
+from losslab.analysis.names import losses_among
 from losslab.callbacks.history import HistoryReader
+from losslab.callbacks.window import LOSS, Steps
 from losslab.console import printable
 
 log = logging.getLogger(__name__)
@@ -63,18 +65,20 @@ class Progress(HistoryReader):
     bar: Bar | None = None
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
-        if trainer.is_global_zero:
+        if trainer.is_global_zero and not trainer.progress_bar_callback:
             self.bar = Bar(trainer.estimated_stepping_batches)
 
-    def on_steps_recorded(self, trainer: Trainer, losses: dict[int, float]) -> None:
-        if self.bar and losses:
+    def on_steps_recorded(self, trainer: Trainer, steps: Steps) -> None:
+        if self.bar:
             row = self.history.rows[-1] if self.history.rows else {}
-            shown = {"train/loss": sum(losses.values()) / len(losses)}
+            names = [LOSS] if LOSS in steps else losses_among(steps)[:2]
+            shown = {name: sum(v for _, v in steps[name]) / len(steps[name]) for name in names}
             shown |= {name: row[name] for name in ("val/loss", "val/acc") if name in row}
-            self.bar.update(trainer.global_step, describe(trainer.current_epoch, shown))
+            now = {"epoch": trainer.current_epoch, "step": trainer.global_step}
+            self.bar.update(trainer.global_step, describe(shown | now, self.history.axis))
 
-    def on_epoch_recorded(self, trainer: Trainer) -> None:
-        log.debug("%s", describe(trainer.current_epoch, metrics_of(self.history.rows[-1])))
+    def on_row_recorded(self, trainer: Trainer, row: Row) -> None:
+        log.debug("%s", describe(row, self.history.axis))
 
     def close(self, *args: Any, **kwargs: Any) -> None:
         if self.bar:
@@ -83,5 +87,6 @@ class Progress(HistoryReader):
     on_train_end = on_exception = close
 
 
-def describe(epoch: int, metrics: dict[str, float]) -> str:
-    return "  ".join([f"epoch {epoch}", *(f"{name} {v:.4g}" for name, v in metrics.items())])
+def describe(row: Row, axis: Axis) -> str:
+    values = (f"{name} {value:.4g}" for name, value in metrics_of(row).items())
+    return "  ".join([f"{axis} {row[axis]}", *values])

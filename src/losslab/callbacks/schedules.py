@@ -8,7 +8,7 @@ from hydra.utils import get_class
 from pytorch_lightning import Callback, LightningModule, Trainer
 from torch.optim import Optimizer, lr_scheduler
 
-from losslab.analysis.history import Monitor
+from losslab.analysis.history import Monitor, validates_by_step
 from losslab.config.arguments import check_arguments
 from losslab.errors import UsageError, require
 
@@ -23,14 +23,15 @@ class Schedule(Callback):
         self, name: str, interval: Literal["epoch", "step"] = "epoch", **options: Any
     ) -> None:
         require(
-            name != "ReduceLROnPlateau" or isinstance(self, Plateau),
+            not name.endswith("ReduceLROnPlateau") or isinstance(self, Plateau),
             "scheduler.name=ReduceLROnPlateau needs a metric: use scheduler=plateau",
         )
         self.name, self.interval, self.options = name, interval, options
         self.saved: dict[str, Any] = {}
+        self.scheduler: Any = None
 
     def state_dict(self) -> dict[str, Any]:
-        return {"scheduler": self.scheduler.state_dict()}
+        return {"scheduler": self.scheduler.state_dict()} if self.scheduler else {}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.saved = state_dict["scheduler"]
@@ -50,7 +51,7 @@ class Schedule(Callback):
             self.scheduler.load_state_dict(self.saved)
         self.hook = None
         if self.interval == "step":  # on the optimizer, so that accumulation is counted right
-            self.hook = optimizer.register_step_post_hook(lambda *_: self.scheduler.step())
+            self.hook = optimizer.register_step_post_hook(lambda *_: self.step(trainer))
 
     def build(self, trainer: Trainer, optimizer: Optimizer, name: str, **options: Any) -> Any:
         kind = getattr(lr_scheduler, name, None) or get_class(name)
@@ -82,11 +83,44 @@ class Schedule(Callback):
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         if self.interval == "epoch":
-            self.scheduler.step()
+            self.step(trainer)
+
+    def step(self, trainer: Trainer, *metric: float) -> None:
+        if not trainer.lr_scheduler_configs:  # SWA adds its own there, and takes over the rate
+            self.scheduler.step(*metric)
 
     def on_fit_end(self, trainer: Trainer, module: LightningModule) -> None:
         if self.hook:
             self.hook.remove()
+
+
+class WarmupCosineLR(lr_scheduler.LRScheduler):
+    """Up in a line to the optimizer's rate, then down a cosine to `min_lr` at the last step.
+
+    `warmup` is a number of steps if it is an int, and a share of the run if it is a float.
+    """
+
+    def __init__(
+        self, optimizer: Optimizer, total_steps: int, warmup: int | float = 0.05, min_lr: float = 0
+    ) -> None:
+        is_share = isinstance(warmup, float)
+        require(
+            0 <= warmup <= (1 if is_share else math.inf),
+            "scheduler.warmup must be a number of steps, or a share from 0 to 1",
+        )
+        require(min_lr >= 0, "scheduler.min_lr must be 0 or more")
+        steps = round(warmup * total_steps) if is_share else warmup
+        self.warmup = max(0, min(steps, total_steps - 2))  # leaves a step for the peak and the end
+        self.total_steps, self.min_lr = total_steps, min_lr
+        super().__init__(optimizer)
+
+    def get_lr(self) -> list[Any]:
+        step = self.last_epoch
+        if step < self.warmup:
+            return [peak * (step + 1) / (self.warmup + 1) for peak in self.base_lrs]
+        done = min(1, (step - self.warmup) / max(1, self.total_steps - 1 - self.warmup))
+        left = (1 + math.cos(math.pi * done)) / 2
+        return [peak * left + min(peak, self.min_lr) * (1 - left) for peak in self.base_lrs]
 
 
 class StepDecay(Schedule):
@@ -141,11 +175,13 @@ class Plateau(Schedule):
 
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
         self.validated = trainer.state.fn == "fit" and not trainer.sanity_checking
+        if validates_by_step(trainer.val_check_interval):
+            self.on_train_epoch_end(trainer, module)
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         if self.validated:
             logged = trainer.callback_metrics
             missing = f"scheduler.monitor={self.monitor} is not logged. These are: {list(logged)}"
             require(self.monitor in logged, missing)
-            self.scheduler.step(float(logged[self.monitor]))
+            self.step(trainer, float(logged[self.monitor]))
         self.validated = False
