@@ -24,6 +24,7 @@ CHATTER = (
 )
 HARMLESS_WARNINGS = (
     ".*does not have many workers",  # tensors in memory are fastest with none
+    "Checkpoint directory .* exists and is not empty",  # it holds our best.ckpt and last.ckpt
     ".*smaller than the logging interval",  # the history records every epoch regardless
     ".*sync_dist=True",  # the history averages over ranks itself
     ".*You requested to overfit",  # debug=overfit wants the shuffling off

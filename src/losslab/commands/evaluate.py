@@ -8,7 +8,6 @@ import math
 from losslab.commands.arguments import parser_for
 from losslab.config.overrides import override, parse_overrides
 from losslab.config.settings import flatten
-from losslab.data.info import DataInfo
 from losslab.errors import require
 from losslab.runs.csv_files import csv_text
 from losslab.runs.files import write_text
@@ -38,8 +37,8 @@ def main(arguments: list[str]) -> None:
     from losslab.plots.confusion import confusion_figure
     from losslab.plots.style import save_figure
 
-    model, data = build.load_model(run, config), build.build_data(config)
-    info = DataInfo.of(data)
+    model, data = build.build_model(config, run.data_info()), build.build_data(config)
+    info = build.describe_data(config, data, run.data_info())
     build.check_same_data(run, info, overrides)
     other_files = info.fingerprint != run.data_info().fingerprint
     if other_files and "test_size" in config["data"] and "data.test_size" not in overrides:
@@ -49,7 +48,7 @@ def main(arguments: list[str]) -> None:
 
     classes = info.classes
     confusion = Confusion(len(classes or ()))
-    metrics = fit.test(config, model, data, confusion)
+    metrics = fit.test(config, run, model, data, confusion)
     print(json.dumps({k: v if math.isfinite(v) else None for k, v in metrics.items()}, indent=2))
     if classes and confusion.counts.any():
         # Results on other data get a name of their own.

@@ -19,9 +19,9 @@ def main(arguments: list[str]) -> None:
 
     import torch
 
-    from losslab.engine import build
+    from losslab.engine.weights import load_model
 
-    model = build.load_single_model(run, run.config())
+    model = load_model(run, run.config())
     example = model.example_input_array
     if not isinstance(example, torch.Tensor):
         shape = run.data_info().input_shape

@@ -4,15 +4,24 @@ import math
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
+from losslab.analysis.names import fold
 from losslab.commands.arguments import parser_for
 from losslab.console import printable
+from losslab.data.info import DataInfo
 from losslab.errors import Failure, UsageError, require
-from losslab.runs.csv_files import csv_text, fold, read_table
+from losslab.runs.csv_files import csv_text, read_table
 from losslab.runs.folder import Run
 
 VALUES_PER_BATCH = 200_000  # 255 small grey pictures, or a few large ones
+
+
+@runtime_checkable
+class ReadsFiles(Protocol):
+    """A model whose predictions are neither labels nor numbers."""
+
+    def predict_file(self, path: Path, info: DataInfo) -> str: ...
 
 
 def main(arguments: list[str]) -> None:
@@ -29,9 +38,16 @@ def main(arguments: list[str]) -> None:
 
     from losslab.data.images import ImageData
     from losslab.engine import build
+    from losslab.engine.weights import load_model
 
     config, info = run.config(), run.data_info()
-    model = build.load_single_model(run, config)
+    model = load_model(run, config)
+    if isinstance(model, ReadsFiles):
+        for path in options.files:
+            with torch.inference_mode():
+                text = model.predict_file(path, info)
+            print(printable(text) if sys.stdout.isatty() else text)
+        return
     if info.columns:
         batches = predict_rows(model, info.columns, info.classes, options.files)
     else:

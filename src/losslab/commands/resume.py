@@ -1,14 +1,12 @@
 """`resume`: continue a run from its last checkpoint, in its own folder."""
 
-import math
 import shlex
 
 from losslab.commands.arguments import parser_for
 from losslab.config import Config
 from losslab.config.overrides import override, parse_overrides
-from losslab.config.settings import flatten
+from losslab.config.settings import DATA_PATHS, flatten
 from losslab.console import program
-from losslab.data.info import DataInfo
 from losslab.engine.environment import is_rank_zero
 from losslab.engine.outcome import Outcome
 from losslab.errors import Failure, require
@@ -18,15 +16,17 @@ LENGTH = ("trainer.max_epochs", "trainer.max_steps")
 # Anything else would lose to the checkpoint's state, or make the epochs incomparable.
 CHANGEABLE = (
     *LENGTH,
+    *DATA_PATHS,
+    "checkpoint_minutes",
     "compile",
     "test",
     "paths.data",
-    "data.root",
     "data.num_workers",
     "trainer.accelerator",
     "trainer.check_val_every_n_epoch",
     "trainer.gradient_clip_val",
     "trainer.limit_test_batches",
+    "trainer.max_time",
     "trainer.num_sanity_val_steps",
 )
 
@@ -38,7 +38,8 @@ def main(arguments: list[str]) -> None:
     saved = flatten(config)
     start_over = f"To start a new run from these weights: init_from={shlex.quote(options.run)}"
     for key, value in overrides.items():
-        require(key in saved or key in config, f"{key} is not in {run.config_file}")
+        known = key in saved or key in config or key == "trainer.max_time"
+        require(known, f"{key} is not in {run.config_file}")
         same = key in saved and saved[key] == value
         require(key in CHANGEABLE or same, f"{key} cannot change on resume. {start_over}")
     override(config, overrides)
@@ -46,23 +47,26 @@ def main(arguments: list[str]) -> None:
     from losslab.engine import build
     from losslab.engine.fit import fit
     from losslab.engine.trainers import check_trainer
+    from losslab.engine.weights import builds_late, load_weights, open_checkpoint
 
     if not is_rank_zero():
         return fit(config, run, outcome=None)
 
     with run.locked():
         # Everything that can be refused is refused here, before the folder changes.
-        info = DataInfo.of(build.build_data(config))
+        info = build.describe_data(config, build.build_data(config), run.data_info())
         build.check_same_data(run, info, overrides)
         check_trainer(config)
         if run.last.exists() or run.best.exists():
-            checkpoint = run.checkpoint(run.last)
-            build.load_weights(build.build_model(config, info), run, run.last)
-            if len(run.history()) <= checkpoint["epoch"]:
-                raise Failure(f"{run.history_file} lacks epochs that {run.last} has")
+            checkpoint = open_checkpoint(run, run.last)
+            if not builds_late(model := build.build_model(config, info)):
+                load_weights(model, checkpoint, run.last)
+            if len(run.history()) < checkpoint["callbacks"]["History"]["rows"]:
+                raise Failure(f"{run.history_file} lacks rows that {run.last} has")
             for key in LENGTH:
                 if key in overrides and overrides[key] != saved[key]:
                     check_length(key, config, checkpoint, start_over)
+            del checkpoint, model
 
         outcome = Outcome(run, config, shlex.join([program(), "resume", *arguments]))
         with outcome.recorded():
@@ -78,7 +82,5 @@ def check_length(key: str, config: Config, checkpoint: Config, start_over: str) 
     schedules = [*checkpoint["lr_schedulers"], *(state.get("scheduler", {}) for state in callbacks)]
     tied = any(state.keys() & {"T_max", "total_steps"} for state in schedules)
     require(not tied, f"{key} cannot change: the schedule is tied to the length. {start_over}")
-    stopped = any(
-        state.get("wait_count", 0) >= state.get("patience", math.inf) for state in callbacks
-    )
+    stopped = checkpoint["resume"]["stopped"]
     require(not stopped, f"{key} has no effect: early stopping ended this run. {start_over}")

@@ -4,7 +4,6 @@ import numpy as np
 
 from losslab.commands.arguments import parser_for
 from losslab.config.overrides import override
-from losslab.data.info import DataInfo
 from losslab.errors import require
 from losslab.runs.folder import Run
 
@@ -28,10 +27,11 @@ def main(arguments: list[str]) -> None:
     from losslab.callbacks.progress import track
     from losslab.engine import build
     from losslab.engine.loss_surface import LossSurface
+    from losslab.engine.weights import load_model
     from losslab.plots.surface import save_grid
 
-    model, data = build.load_single_model(run, config), build.build_data(config)
-    build.check_same_data(run, DataInfo.of(data), {})
+    model, data = load_model(run, config), build.build_data(config)
+    build.check_same_data(run, build.describe_data(config, data, run.data_info()), {})
     surface = LossSurface(config, model, data, options.samples, options.seed)
     half = options.resolution // 2
     axis = np.arange(-half, half + 1) / half * options.radius

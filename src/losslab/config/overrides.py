@@ -7,7 +7,7 @@ from hydra import compose, initialize_config_dir
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from losslab.config import CONF, Config
-from losslab.config.settings import absolute, check, resolve
+from losslab.config.settings import DATA_PATHS, absolute, check, resolve
 from losslab.errors import require
 
 
@@ -34,7 +34,7 @@ def override(config: Config, overrides: Config) -> None:
             node = config
             for section in sections:
                 node = node[section]
-            node[name] = absolute(str(value)) if key in ("paths.data", "data.root") else value
+            node[name] = absolute(str(value)) if key in ("paths.data", *DATA_PATHS) else value
 
     # A run that was copied to another machine looks for its data where a new run would.
     if "paths.data" not in overrides and not Path(old_folder).exists():

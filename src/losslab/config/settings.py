@@ -11,7 +11,15 @@ from losslab.config.arguments import check_arguments, check_type, conforms
 from losslab.errors import require
 
 SECTIONS = ("data", "model", "optimizer", "scheduler", "callbacks", "logger", "trainer", "monitor")
-SETTINGS = {"name": str, "seed": int, "init_from": str | None, "compile": bool, "test": bool}
+DATA_PATHS = ("data.root", "data.file")  # the keys that name a user's own data
+SETTINGS: dict[str, Any] = {
+    "name": str,
+    "seed": int,
+    "init_from": str | None,
+    "compile": bool,
+    "test": bool,
+    "checkpoint_minutes": float,
+}
 
 
 def resolve(cfg: DictConfig) -> Config:
@@ -23,9 +31,13 @@ def resolve(cfg: DictConfig) -> Config:
         if top == "paths":
             known = key in ("paths.data", "paths.logs") or "${" + key in text
         require(known, f"{key}={value}: nothing reads this key")
-    for key in ("paths.data", "paths.logs", "data.root", "init_from"):
+    for key in ("paths.data", "paths.logs", *DATA_PATHS, "init_from"):
         if isinstance(value := OmegaConf.select(cfg, key), str):
             OmegaConf.update(cfg, key, absolute(value).replace("${", r"\${"))
+    if "monitor" in cfg:  # now, so that ${monitor.mode} has its value
+        monitor: Any = OmegaConf.to_container(cfg.monitor, resolve=True)
+        check_arguments("monitor", Monitor, monitor)
+        cfg.monitor.mode = Monitor(**monitor).mode
     config: Any = OmegaConf.to_container(cfg, resolve=True)
     return config
 
@@ -47,27 +59,36 @@ def check(config: Config) -> None:
     for key, hint in SETTINGS.items():
         check_type(key, config[key], hint)
     require(0 <= config["seed"] < 2**32, "seed must be from 0 to 4294967295")
-    check_arguments("monitor", Monitor, config["monitor"])
-    config["monitor"]["mode"] = Monitor(**config["monitor"]).mode
+    require(config["checkpoint_minutes"] >= 0, "checkpoint_minutes must be 0 or more")
 
     trainer = config["trainer"]
     interval = trainer.get("val_check_interval")
     require(
-        interval is None or repr(interval) == "1.0",
-        "trainer.val_check_interval is not supported, as the history has one row an epoch. "
-        "For shorter epochs, set trainer.limit_train_batches",
+        not conforms(interval, float) or interval > 0, "trainer.val_check_interval must be above 0"
     )
     for key in ("max_epochs", "max_steps", "limit_train_batches"):
         require(trainer.get(key) != 0, f"trainer.{key}=0 leaves nothing to train")
     for key in ("accumulate_grad_batches", "check_val_every_n_epoch", "num_nodes"):
         value = trainer.get(key, 1)
-        require(type(value) is int and value >= 1, f"trainer.{key} must be 1 or more, not {value}")
+        across_epochs = key == "check_val_every_n_epoch" and value is None
+        require(
+            across_epochs or (type(value) is int and value >= 1),
+            f"trainer.{key} must be 1 or more, not {value}",
+        )
     clip = trainer.get("gradient_clip_val")
     require(not conforms(clip, float) or clip >= 0, "trainer.gradient_clip_val must be 0 or more")
 
 
 def settings_of(config: Config, result: Config) -> Config:
     """What runs are compared by: the options chosen, then the keys that bear on the result."""
-    skipped = ("paths.", "logger.", "data.data_dir", "model.input_shape", "model.num_classes")
+    skipped = (
+        "checkpoint_minutes",
+        "callbacks.reseed",
+        "paths.",
+        "logger.",
+        "data.data_dir",
+        "model.input_shape",
+        "model.num_classes",
+    )
     keys = {key: value for key, value in flatten(config).items() if not key.startswith(skipped)}
     return dict(result.get("provenance", {}).get("choices", {})) | keys

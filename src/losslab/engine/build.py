@@ -2,18 +2,20 @@
 
 import re
 from inspect import Parameter
-from pathlib import Path
 
 import torch
 from pytorch_lightning import LightningDataModule, LightningModule
+from pytorch_lightning.utilities.model_helpers import is_overridden
 
-from losslab.callbacks.reseed import seed_all
 from losslab.config import Config
-from losslab.config.arguments import parameters_of
+from losslab.config.arguments import all_parameters, check_arguments, parameters_of
+from losslab.config.settings import DATA_PATHS
 from losslab.data.info import DataInfo
 from losslab.engine.make import make, target_of
 from losslab.engine.speed import flush_denormals
-from losslab.errors import Failure, UsageError, require
+from losslab.errors import UsageError, require
+from losslab.loop.random_state import seed_all
+from losslab.models import OptimizerConfig
 from losslab.models.supervised import Supervised
 from losslab.runs.folder import Run
 
@@ -22,6 +24,27 @@ def build_data(config: Config) -> LightningDataModule:
     flush_denormals()
     seed_all(config["seed"])
     return make("data", config["data"], LightningDataModule)
+
+
+def describe_data(config: Config, data: LightningDataModule, known: DataInfo) -> DataInfo:
+    """`known` is the run's own record, if it has one.
+
+    Data may learn its classes or shape only in `prepare_data` or `setup`. A second copy is then
+    set up to tell them, so that the one that trains gets Lightning's calls and no others.
+    """
+    info, node = DataInfo.of(data), config["model"]
+    takes = all_parameters(target_of("model", node))
+    wants_shape = known.input_shape or ("input_shape" in takes and not node.get("input_shape"))
+    wants_classes = known.classes or ("num_classes" in takes and not node.get("num_classes"))
+    lacking = (wants_shape and not info.input_shape) or (wants_classes and not info.classes)
+    learns = is_overridden("setup", data) or is_overridden("prepare_data", data)
+    if learns and (lacking or (known.columns and not info.columns)):
+        other = build_data(config)
+        other.prepare_data()
+        other.setup("fit")
+        info = DataInfo.of(other)
+        other.teardown("fit")
+    return info
 
 
 def build_model(config: Config, info: DataInfo) -> LightningModule:
@@ -39,12 +62,11 @@ def build_model(config: Config, info: DataInfo) -> LightningModule:
         elif name in takes and takes[name].default is Parameter.empty:
             require(node.get(name), f"{mismatch}, which does not give model.{name}")
 
-    # A model gets the optimizer's config as plain data, or as a function if it says `_partial_`.
-    if optimizer := config.get("optimizer"):
-        make("optimizer", optimizer | {"_partial_": False}, params=[torch.zeros(1)])  # as a check
-        optimizer = make("optimizer", optimizer) if optimizer.get("_partial_") else optimizer
+    offered: Config = from_data | {"optimizer": build_optimizer_config(config.get("optimizer"))}
+    if takes_scheduler(config):
+        offered["scheduler"] = make("scheduler", config["scheduler"])
     seed_all(config["seed"])
-    model = make("model", node, LightningModule, optimizer=optimizer)
+    model = make("model", node, LightningModule, **{k: v for k, v in offered.items() if v})
     if isinstance(model, Supervised):
         try:
             model.check_data(info)
@@ -53,11 +75,29 @@ def build_model(config: Config, info: DataInfo) -> LightningModule:
     return model
 
 
+def build_optimizer_config(node: Config | None) -> OptimizerConfig:
+    """Plain data, or a function of the parameters if the node says `_partial_`."""
+    if not node:
+        return None
+    target = target_of("optimizer", node)
+    if isinstance(target, type) and "params" in parameters_of(target):  # to refuse bad values now
+        make("optimizer", node | {"_partial_": False}, params=[torch.zeros(2, 2)])
+    check_arguments("optimizer", target, node)
+    return make("optimizer", node) if node.get("_partial_") else node
+
+
+def takes_scheduler(config: Config) -> bool:
+    """Whether the model builds the config's scheduler itself, from a partial."""
+    named = "scheduler" in parameters_of(target_of("model", config["model"]))
+    is_partial = (config.get("scheduler") or {}).get("_partial_")
+    return bool(named and is_partial and not config["model"].get("scheduler"))
+
+
 def describe_mismatch(config: Config) -> str:
     return f"model {config['model']['_target_']} does not fit data {config['data']['_target_']}"
 
 
-def explain_mismatch(config: Config, model: LightningModule, error: RuntimeError) -> None:
+def explain_mismatch(config: Config, model: LightningModule, error: Exception) -> None:
     """After a failed first step: a short error if any input of the data's shape fails alike.
 
     Not tried before the fit, where a trial run could change the model.
@@ -73,30 +113,6 @@ def explain_mismatch(config: Config, model: LightningModule, error: RuntimeError
                 raise UsageError(f"{describe_mismatch(config)}: {reason}") from error
 
 
-def load_weights(model: LightningModule, run: Run, path: Path) -> None:
-    checkpoint = run.checkpoint(path)
-    model.on_load_checkpoint(checkpoint)
-    try:
-        model.load_state_dict(checkpoint["state_dict"], strict=model.strict_loading)
-    except RuntimeError as error:
-        first_reason = str(error).splitlines()[1].strip()[:300]
-        raise Failure(f"{path} does not fit the model: {first_reason}") from error
-
-
-def load_model(run: Run, config: Config) -> LightningModule:
-    """The run's model with its best weights, in evaluation mode."""
-    model = build_model(config, run.data_info())
-    load_weights(model, run, run.best)
-    return model.eval()
-
-
-def load_single_model(run: Run, config: Config) -> LightningModule:
-    model = load_model(run, config)
-    many = isinstance(model, Supervised) and model.is_ensemble
-    require(not many, f"{run.path} holds many replicas of a model, and this verb needs one")
-    return model
-
-
 def check_same_data(run: Run, info: DataInfo, overrides: Config) -> None:
     """One added file shifts a seeded split, which would put training samples in the test set."""
     saved, current = run.data_info().to_json(), info.to_json()
@@ -104,9 +120,10 @@ def check_same_data(run: Run, info: DataInfo, overrides: Config) -> None:
         then, now = saved.get(name), current.get(name)
         differ = f"data: the run has the {name} {str(then)[:200]}, and this data {str(now)[:200]}"
         require(not saved or then == now, differ)
-    on_purpose = overrides.keys() & {"data", "data.root"}
+    on_purpose = overrides.keys() & {"data", *DATA_PATHS}
+    key = "data.file=FILE" if "file" in run.config()["data"] else "data.root=DIR"
     require(
         on_purpose or not saved or saved.get("fingerprint") == info.fingerprint,
         f"the data's files have changed since {run.path} was trained. "
-        "To use them anyway, name them with data.root=DIR",
+        f"To use them anyway, name them with {key}",
     )

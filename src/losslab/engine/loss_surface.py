@@ -6,16 +6,18 @@ from typing import Any
 import torch
 from lightning_utilities.core.apply_func import apply_to_collection
 from pytorch_lightning import LightningDataModule, LightningModule
+from pytorch_lightning.utilities import CombinedLoader
 from pytorch_lightning.utilities.data import extract_batch_size
 from pytorch_lightning.utilities.model_helpers import is_overridden
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from losslab.callbacks.reseed import seed_all
+from losslab.analysis.names import usual_names
 from losslab.config import Config
 from losslab.data.batches import FullBatch
 from losslab.engine.trainers import build_tester
 from losslab.errors import require
+from losslab.loop.random_state import seed_all
 
 
 class LossSurface:
@@ -34,12 +36,15 @@ class LossSurface:
         seed_all(seed)
         self.batches = {
             "train/loss": take(data.train_dataloader(), samples),
-            "val/loss": take(data.val_dataloader(), samples),
+            "val/loss": take(CombinedLoader(data.val_dataloader()).flattened[0], samples),
         }
         generator = torch.Generator().manual_seed(seed)
         self.centre = [weight.detach().clone() for weight in model.parameters()]
         self.directions = [[direction(w, generator) for w in self.centre] for _ in range(2)]
-        self.model, self.tester = model, build_tester(config, inference_mode=False)
+        self.model, self.tester = (
+            model,
+            build_tester(config, inference_mode=False, limit_val_batches=1.0),
+        )
 
     @torch.no_grad()
     def losses(self, x: float, y: float) -> dict[str, float]:
@@ -47,10 +52,13 @@ class LossSurface:
         for weight, centre, along_x, along_y in parts:
             weight.copy_(centre).add_(along_x, alpha=x).add_(along_y, alpha=y)
         # Through Lightning, because `validation_step` is all that any module tells of its loss.
-        return {
-            name: self.tester.validate(self.model, iter(batches), verbose=False)[0]["val/loss"]
-            for name, batches in self.batches.items()
-        }
+        return {name: self.loss_on(batches) for name, batches in self.batches.items()}
+
+    def loss_on(self, batches: list[Any]) -> float:
+        [logged] = self.tester.validate(self.model, iter(batches), verbose=False)
+        found = usual_names(dict(logged), "val")
+        require("val/loss" in found, f"surface needs a validation loss, and found: {list(logged)}")
+        return found["val/loss"]
 
 
 def direction(weight: Tensor, generator: torch.Generator) -> Tensor:

@@ -2,6 +2,7 @@
 
 import logging
 import platform
+import shlex
 import subprocess
 import time
 from collections.abc import Iterator
@@ -12,16 +13,15 @@ from typing import TYPE_CHECKING
 
 from losslab import __version__
 from losslab.analysis.findings import diagnose, too_short
-from losslab.analysis.history import Monitor, metrics_of
+from losslab.analysis.history import Axis, Monitor, Row, axis_of, metrics_of
 from losslab.config import Config
-from losslab.console import logging_to, printable
-from losslab.data.info import DataInfo
+from losslab.console import logging_to, printable, program
 from losslab.engine import signals
 from losslab.errors import Diverged, Failure, UsageError
 from losslab.runs.folder import Run
 
 if TYPE_CHECKING:
-    from pytorch_lightning import LightningModule, Trainer
+    from pytorch_lightning import Trainer
 
 log = logging.getLogger(__name__)
 PACKAGES = ("torch", "pytorch-lightning", "hydra-core")
@@ -31,7 +31,9 @@ class Outcome:
     def __init__(self, run: Run, config: Config, command: str, **provenance: object) -> None:
         self.run, self.config = run, config
         self.trainer: Trainer | None = None
-        self.test_metrics: dict[str, float] = {}
+        self.metrics: Row = {}  # of best.ckpt, measured after the fit
+        self.cut_short = False  # by `max_time`
+        self.axis = axis_of([], config["trainer"].get("val_check_interval"))
         earlier = run.result().get("provenance")
         self.began = time.monotonic() - (earlier["seconds"] if earlier else 0)
         changes = git("status", "--porcelain")
@@ -47,17 +49,11 @@ class Outcome:
         if earlier:
             self.provenance = earlier | {"resumed": [*earlier.get("resumed", []), self.provenance]}
 
-    def start(self, trainer: "Trainer", model: "LightningModule", info: DataInfo) -> None:
-        """Record what was built, just before it trains."""
+    def start(self, trainer: "Trainer") -> None:
         self.trainer = trainer
-        self.provenance["device"] = device = trainer.strategy.root_device.type
-        self.run.save_config(self.config)
-        self.run.save_data_info(info)
+        self.provenance["device"] = trainer.strategy.root_device.type
+        self.run.save_config(self.config)  # now with what the model took from the data
         self.save("running")
-        size = sum(parameter.numel() for parameter in model.parameters())
-        devices = f"{trainer.world_size} x {device}" if trainer.world_size > 1 else device
-        name = type(model).__name__
-        log.info("%s, %s parameters, on %s: %s", name, f"{size:,}", devices, self.run.path)
 
     @contextmanager
     def recorded(self) -> Iterator[None]:
@@ -75,7 +71,12 @@ class Outcome:
                     self.conclude(status, error)
                 signals.stop_if_signalled()
                 raise
-            self.conclude("finished")
+            if self.cut_short:
+                log.info(
+                    "Out of time. To go on: %s",
+                    shlex.join([program(), "resume", str(self.run.path)]),
+                )
+            self.conclude("interrupted" if self.cut_short else "finished")
 
     def save(self, status: str, error: BaseException | None = None) -> Config:
         rows = self.run.history()
@@ -83,9 +84,10 @@ class Outcome:
         result = {
             "status": status,
             "best_epoch": best and best["epoch"],
-            "metrics": metrics_of(best) | self.test_metrics,
-            "findings": [asdict(finding) for finding in diagnose(rows)],
-            "note": too_short(rows),
+            "best_step": best and best["step"],
+            "metrics": metrics_of(best) | self.metrics,
+            "findings": [asdict(finding) for finding in diagnose(rows, self.axis)],
+            "note": too_short(rows, self.axis),
             "error": None if error is None or status == "interrupted" else describe(error),
             "provenance": self.provenance | {"seconds": round(time.monotonic() - self.began, 1)},
         }
@@ -100,22 +102,23 @@ class Outcome:
             from losslab.plots.curves import loss_figure
             from losslab.plots.style import save_figure
 
-            save_figure(loss_figure(self.run.history(), self.config["name"]), self.run.chart)
-        print(printable(summary(self.run, result)), flush=True)
+            figure = loss_figure(self.run.history(), self.config["name"], axis=self.axis)
+            save_figure(figure, self.run.chart)
+        print(printable(summary(self.run, result, self.axis)), flush=True)
         if self.trainer:
             from losslab.callbacks.board import publish
 
-            publish(self.trainer.loggers, self.run, self.config, result)
+            publish(self.trainer.loggers, self.run, self.config, result, self.axis)
 
 
 def describe(error: BaseException) -> str:
     return str(error) if isinstance(error, Failure) else f"{type(error).__name__}: {error}"
 
 
-def summary(run: Run, result: Config) -> str:
+def summary(run: Run, result: Config, axis: Axis) -> str:
     lines = [f"{result['status']} after {result['provenance']['seconds']} s"]
     if result["best_epoch"] is not None:
-        lines[0] += f", best epoch {result['best_epoch']}"
+        lines[0] += f", best {axis} {result[f'best_{axis}']}"
         lines.append("  ".join(f"{name} {value:.4g}" for name, value in result["metrics"].items()))
     for finding in result["findings"]:
         lines += [f"{finding['kind']}: {finding['evidence']}", f"  {finding['suggestion']}"]

@@ -3,13 +3,16 @@
 from contextlib import nullcontext
 from typing import Any
 
+from hydra.utils import instantiate
 from pytorch_lightning import Callback, Trainer
+from pytorch_lightning.callbacks import BatchSizeFinder, LearningRateFinder, ProgressBar
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.profilers import PassThroughProfiler
 
 from losslab.analysis.history import Monitor
-from losslab.callbacks import Board, Checkpoints, History, Reseed, Schedule
+from losslab.callbacks import Board, Checkpoints, History, Schedule
 from losslab.config import Config
+from losslab.engine.build import takes_scheduler
 from losslab.engine.keep_signals import KeepSignals
 from losslab.engine.launch import WholeValidationDDP
 from losslab.engine.make import make
@@ -26,22 +29,24 @@ class NoProfiler(PassThroughProfiler):
         return self.nothing
 
 
-def build_callbacks(config: Config) -> list[Callback]:
-    monitor = Monitor(**config["monitor"])
-    callbacks = [KeepSignals(), Reseed(config["seed"]), History(monitor), Board(), Checkpoints()]
+def build_callbacks(config: Config, resuming: bool) -> list[Callback]:
+    monitor, minutes = Monitor(**config["monitor"]), config["checkpoint_minutes"]
+    callbacks = [KeepSignals(), History(monitor), Board()]
     for name, node in (config.get("callbacks") or {}).items():
-        if node:
-            section = f"callbacks.{name}"
-            callbacks.append(
-                make(section, node, Callback, monitor=monitor.metric, mode=monitor.mode)
-            )
-    if node := config.get("scheduler"):
+        callback = node and make(f"callbacks.{name}", node, Callback)
+        if resuming:
+            unkept = f"callbacks.{name}: a checkpoint does not keep the batch size that it found"
+            require(not isinstance(callback, BatchSizeFinder), unkept)
+        # The checkpoint has the rate that was found, and a second search would discard it.
+        if callback and not (resuming and isinstance(callback, LearningRateFinder)):
+            callbacks.append(callback)
+    if (node := config.get("scheduler")) and not takes_scheduler(config):
         if node.get("_partial_"):  # a torch scheduler that waits for its optimizer
             options = {key: value for key, value in node.items() if not key.startswith("_")}
-            callbacks.append(Schedule(node["_target_"], **options))
+            callbacks.append(Schedule(node["_target_"], **instantiate(options, _convert_="all")))
         else:
             callbacks.append(make("scheduler", node, Callback))
-    return callbacks
+    return [*callbacks, Checkpoints(minutes)]
 
 
 def build_loggers(config: Config, run: Run) -> list[Logger]:
@@ -53,31 +58,34 @@ def build_loggers(config: Config, run: Run) -> list[Logger]:
 
 
 def build_trainer(config: Config, run: Run, *more: Callback) -> Trainer:
+    callbacks = [*more, *build_callbacks(config, resuming=run.last.exists())]
     ours = {
-        "callbacks": [*build_callbacks(config), *more],
+        "callbacks": callbacks,
         "logger": build_loggers(config, run),
         "default_root_dir": run.path,
         "enable_checkpointing": True,
-        "enable_autolog_hparams": False,
-        "enable_model_summary": False,
-        "enable_progress_bar": False,
     }
     node = dict(config["trainer"])
     for key in ours.keys() & node.keys():
         raise UsageError(f"trainer.{key} cannot be set; see the callbacks and logger groups")
+    node.setdefault("enable_autolog_hparams", False)  # the config is logged instead
+    node.setdefault("enable_model_summary", False)
+    node.setdefault("enable_progress_bar", any(isinstance(c, ProgressBar) for c in callbacks))
     strategy = node.pop("strategy", "auto")
     known = ("auto", "ddp", "ddp_find_unused_parameters_true")
     require(strategy in known, f"trainer.strategy must be one of {', '.join(known)}")
-    trainer = make("trainer", node, Trainer, profiler=NoProfiler(), **ours)
+    ours["profiler"] = NoProfiler()
+    trainer = make("trainer", node, Trainer, **ours | {"callbacks": list(callbacks)})
     if trainer.world_size > 1:  # known only now, as `devices` may be "auto"
         ddp = WholeValidationDDP(find_unused_parameters=strategy == known[-1])
-        trainer = make("trainer", node, Trainer, strategy=ddp, profiler=NoProfiler(), **ours)
+        trainer = make("trainer", node, Trainer, strategy=ddp, **ours)
     return trainer
 
 
 def build_tester(config: Config, *callbacks: Callback, **settings: Any) -> Trainer:
     """One process that writes nothing: each sample counts once, however the run was trained."""
-    kept = ("_target_", "accelerator", "precision", "limit_test_batches")
+    kept: tuple[str, ...] = ("_target_", "accelerator", "precision", "plugins", "inference_mode")
+    kept += ("limit_val_batches", "limit_test_batches")
     node = {key: value for key, value in config["trainer"].items() if key in kept}
     devices = config["trainer"].get("devices")
     return make(

@@ -8,8 +8,8 @@ from torch import Tensor
 from torchmetrics.functional import spearman_corrcoef
 
 from losslab.analysis.history import Row
-from losslab.callbacks.declared import declared
 from losslab.callbacks.history import HistoryReader
+from losslab.loop.declared import declared
 from losslab.plots.curves import draw_pair
 from losslab.plots.style import TRAIN, VAL, new_figure, save_figure
 from losslab.runs.csv_files import csv_text

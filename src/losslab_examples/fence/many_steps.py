@@ -4,11 +4,11 @@ import warnings
 from functools import partial
 from typing import Any
 
-import torch
 from pytorch_lightning import Callback
 from pytorch_lightning.utilities.model_helpers import is_overridden
 
-from losslab.callbacks.declared import declared
+from losslab.analysis.history import validates_by_step
+from losslab.loop.declared import declared
 from losslab.models import Regressor
 from losslab_examples.fence.data import FenceData
 
@@ -35,29 +35,27 @@ class ManySteps(Regressor):
         return (
             bool(trainer.gradient_clip_val)
             or (trainer.accumulate_grad_batches, trainer.precision) != (1, "32-true")
-            or repr(trainer.val_check_interval) != "1.0"
+            or validates_by_step(trainer.val_check_interval)
             or type(trainer.datamodule) is not FenceData
             or any(is_overridden(hook, self, Regressor) for hook in SKIPPED)
             or any(not type(each).__module__.startswith("losslab") for each in trainer.callbacks)
         )
 
-    def train_epoch(self, dataloader_iter: Any) -> Any:  # this name asks for the iterator
+    def train_epoch(self, dataloader_iter: Any) -> None:  # this name asks for the iterator
         optimizer: Any = self.optimizers()
-        weights, losses = list(self.parameters()), {}
+        weights = list(self.parameters())
 
         def gradients(batch: Any) -> Any:
             for weight in weights:  # `zero_grad`, less wrappers that cost more than a layer
                 weight.grad = None
             loss = self.step(batch, "train")
             loss.backward()
-            losses[self.global_step] = loss.detach()
             return loss
 
         for batch, _, _ in dataloader_iter:
             optimizer.step(partial(gradients, batch))
             if self.global_step == self.trainer.max_steps:
                 break
-        return torch.stack(list(losses.values()))
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         # Lightning counts manual and automatic steps apart, and a resume can change the kind.

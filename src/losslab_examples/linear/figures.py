@@ -7,10 +7,10 @@ from pytorch_lightning import LightningModule, Trainer
 from torch.func import functional_call
 
 from losslab.analysis.grid import evaluate_grid
-from losslab.callbacks.declared import declared
 from losslab.callbacks.history import HistoryReader
 from losslab.data.full_batch import FullBatchData
 from losslab.errors import require
+from losslab.loop.declared import declared
 from losslab.plots.surface import save_grid
 from losslab_examples.linear.model import Line
 

@@ -1,0 +1,69 @@
+"""A run's saved weights, into a model."""
+
+from pathlib import Path
+from typing import Any
+
+from hydra.utils import instantiate
+from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning.plugins.io import AsyncCheckpointIO, CheckpointIO
+from pytorch_lightning.utilities.model_helpers import is_overridden
+
+from losslab.config import Config
+from losslab.engine.build import build_model
+from losslab.errors import Failure, require
+from losslab.models.supervised import Supervised
+from losslab.runs.checkpoint_files import read_checkpoint
+from losslab.runs.folder import Run
+
+
+def open_checkpoint(run: Run, path: Path) -> dict[str, Any]:
+    """Through the run's checkpoint plugin, if it was written by one."""
+    nodes = run.config()["trainer"].get("plugins") or []
+    for plugin in instantiate(nodes if isinstance(nodes, list) else [nodes], _convert_="all"):
+        inner = plugin.checkpoint_io if isinstance(plugin, AsyncCheckpointIO) else plugin
+        if isinstance(inner, CheckpointIO):
+            return read_checkpoint(path, inner)
+    return read_checkpoint(path)
+
+
+def builds_late(model: LightningModule) -> bool:
+    """Whether it may make layers only once a Trainer has called its hooks."""
+    return is_overridden("setup", model) or is_overridden("configure_model", model)
+
+
+def load_weights(model: LightningModule, checkpoint: dict[str, Any], path: Path) -> None:
+    model.on_load_checkpoint(checkpoint)
+    try:
+        model.load_state_dict(checkpoint["state_dict"], strict=model.strict_loading)
+    except RuntimeError as error:
+        first_reason = str(error).splitlines()[1].strip()[:300]
+        raise Failure(f"{path} does not fit the model: {first_reason}") from error
+
+
+class BestWeights(Callback):
+    """Loads them after `setup` and `configure_model`, which may build the layers anew."""
+
+    def __init__(self, run: Run) -> None:
+        self.checkpoint, self.path = open_checkpoint(run, run.best), run.best
+
+    def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        load_weights(pl_module, self.checkpoint, self.path)
+
+    on_validation_start = on_test_start
+
+
+def load_model(run: Run, config: Config) -> LightningModule:
+    """The run's one model with its best weights, in evaluation mode and with no Trainer."""
+    model, checkpoint = build_model(config, run.data_info()), open_checkpoint(run, run.best)
+    many = isinstance(model, Supervised) and model.is_ensemble
+    require(not many, f"{run.path} holds many replicas of a model, and this verb needs one")
+    if builds_late(model) and checkpoint["state_dict"].keys() - model.state_dict().keys():
+        model.configure_model()
+    if builds_late(model) and checkpoint["state_dict"].keys() - model.state_dict().keys():
+        try:
+            model.setup("fit")
+        except (AttributeError, RuntimeError) as error:
+            reason = "its layers are built in `setup`, from the Trainer or the data"
+            raise Failure(f"this verb cannot build {type(model).__name__}: {reason}") from error
+    load_weights(model, checkpoint, run.best)
+    return model.eval()
