@@ -1,5 +1,6 @@
 """Regenerates docs/images/ from real runs. Arguments limit it to images with those prefixes."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from pathlib import Path
 from PIL import Image
 
 ROOT = Path(__file__).resolve().parents[1]
+DATA = os.environ.get("LOSSLAB_TEST_DATA", "data")  # for what has no download
 FUNCTIONS = ("diagonal", "arc", "saddle")
 # Overrides for `train` -> {image: the file in the run's folder}
 RUNS = {
@@ -24,6 +26,7 @@ RUNS = {
     },
     "experiment=mnist": {"mnist": "loss.png", "mnist_surface": "surface.png"},
     "experiment=mnist_fast": {"mnist_fast": "loss.png", "mnist_confusion": "confusion.png"},
+    f"experiment=text data.file={DATA}/shakespeare.txt": {"text": "loss.png"},
     "experiment=linear": {"linear": "loss_grid.png"},
     "experiment=linear_bias": {"linear_bias": "loss_grid.png"},
     "experiment=linear optimizer.lr=0.25 trainer.max_epochs=20": {"diverged": "loss.png"},

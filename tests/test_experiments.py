@@ -28,6 +28,12 @@ def small(tmp_path, *overrides):
     config, extra = composed(*overrides), []
     if config["data"].get("root") == "???":
         extra.append(f"data.root={make_pictures(tmp_path / 'pictures')}")
+    if config["data"].get("file") == "???":
+        tmp_path.mkdir(exist_ok=True)
+        (tmp_path / "text.txt").write_text("to be or not to be\n" * 50)
+        extra.append(f"data.file={tmp_path / 'text.txt'}")
+    if config["trainer"]["val_check_interval"]:
+        extra.append("trainer.val_check_interval=2")
     if isinstance(config["data"].get("train_size"), int):
         extra.append("data.train_size=100")
     if isinstance(config["model"].get("width"), float):

@@ -1,0 +1,23 @@
+import textwrap
+
+from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning.loggers import TensorBoardLogger
+
+from losslab.loop.declared import declared
+from losslab_examples.text.data import TextData
+from losslab_examples.text.model import CharTransformer
+
+
+class TextSample(Callback):
+    """Shows in TensorBoard what the model writes, at each validation."""
+
+    def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
+        data = declared(trainer).datamodule
+        if trainer.sanity_checking or not trainer.is_global_zero:
+            return
+        if isinstance(module, CharTransformer) and isinstance(data, TextData):
+            for logger in trainer.loggers:
+                if isinstance(logger, TensorBoardLogger):
+                    # Indented, or TensorBoard would read it as Markdown.
+                    text = textwrap.indent(module.continued("", data.classes), "    ")
+                    logger.experiment.add_text("sample", text, trainer.global_step)
