@@ -54,7 +54,7 @@ def test_the_old_name_and_the_other_examples_are_gone(tmp_path, keep, default, e
     assert (folder / "conf/data/fashion_mnist.yaml").exists() and not list(folder.rglob("*fence*"))
 
 
-@pytest.mark.parametrize("example", ["fence", "mnist", "alexnet", "linear"])
+@pytest.mark.parametrize("example", ["fence", "mnist", "alexnet", "linear", "text"])
 def test_a_fork_is_small_and_merges_a_change_to_every_file_of_the_library(tmp_path, example):
     def git(line):
         subprocess.run([*GIT, *line.split()], cwd=folder, check=True)

@@ -59,7 +59,7 @@ def test_twenty_kills_damage_nothing_and_change_nothing():
         process.communicate()
         strict_json(run.result_file.read_text())
         assert column(run, "epoch") == list(range(len(run.history())))
-        assert run.checkpoint(run.best)["epoch"] <= run.checkpoint(run.last)["epoch"]
+        assert torch.load(run.best)["epoch"] <= torch.load(run.last)["epoch"]
         Image.open(run.chart).load()
         process = start("resume killed")
     finish(process)

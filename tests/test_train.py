@@ -17,7 +17,7 @@ def test_the_folder_follows_the_contract(classifier):
         (epoch, 7 * (epoch + 1), 0.02) for epoch in range(3)
     ]
     assert (result["format"], result["status"], result["best_epoch"]) == (
-        1,
+        2,
         "finished",
         best["epoch"],
     )
@@ -140,8 +140,20 @@ def test_a_partial_reaches_the_model_as_a_function(train):
     assert column(run, "lr") == [0.02] * 3
 
 
+@pytest.mark.parametrize("model", ["PassesAllOn", "GivesItsOwnShape"])
+def test_what_a_constructor_passes_on_reaches_its_base_class(train, model):
+    run = train(f"experiment=toy_table model._target_=toy.{model} +optimizer._partial_=true")
+    assert column(run, "lr") == [0.02] * 3
+
+
+def test_a_partial_scheduler_gets_the_optimizer(train):
+    keys = ["_target_=torch.optim.lr_scheduler.ExponentialLR", "_partial_=true", "gamma=0.5"]
+    run = train(" ".join(f"+scheduler.{key}" for key in keys))
+    assert column(run, "lr") == [0.02, 0.01, 0.005]
+
+
 def test_a_moved_class_is_followed(cli, classifier, monkeypatch):
-    moves = {"old": "nowhere", "old.Net": "toy.ToyClassifier", "old.N": "nowhere"}
+    moves = {"old": "nowhere", "old.Net": "new.ToyClassifier", "old.N": "nowhere", "new": "toy"}
     monkeypatch.setattr("losslab.runs.migration.moves", lambda: moves)
     text = classifier.config_file.read_text()
     classifier.config_file.write_text(text.replace("toy.ToyClassifier", "old.Net"))
@@ -180,7 +192,9 @@ def test_early_stopping_follows_the_monitor(train):
         ("trainer.max_epochs=many", "trainer.max_epochs"),
         ("trainer.precision=12", "trainer.precision"),
         ("trainer.limit_val_batches=1.5", "limit_val_batches"),
-        ("+trainer.val_check_interval=0.5", "val_check_interval"),
+        ("trainer.val_check_interval=0", "val_check_interval"),
+        ("trainer.val_check_interval=99", "val_check_interval"),
+        ("checkpoint_minutes=-1", "checkpoint_minutes"),
         ("experiment=nothing", "experiment/nothing"),
         ("data=image_folder", "data.root"),
         ("model=toy_table", "does not fit"),

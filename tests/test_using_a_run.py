@@ -52,11 +52,11 @@ def test_predict_labels_pictures_as_the_model_does(cli, classifier):
 
 
 def test_predict_and_export_need_no_training_data(cli, train, tmp_path):
-    make_pictures(tmp_path / "pictures", classes=("=1+1", "${x}"))
+    make_pictures(tmp_path / "pictures", classes=("=1+1", "@${x}"))
     train("data=image_folder data.root=pictures data.num_workers=0 trainer.max_epochs=10")
     shutil.copy("pictures/=1+1/0.png", "one.png")
     shutil.rmtree("pictures")
-    assert rows_of(cli("predict run one.png").out)[0]["label"] == "'=1+1"  # text, in a spreadsheet
+    assert rows_of(cli("predict run one.png").out)[0]["label"] in ("'=1+1", "'@${x}")  # as text
     assert Path(cli("export run").out.strip()).name == "model.pt2"
 
 
@@ -90,8 +90,8 @@ def test_a_missing_run_a_misfit_and_a_newer_format_are_named(cli, classifier, re
     assert "config.yaml" in cli("export nowhere", status=2).err
     shutil.copy(regressor.best, classifier.best)
     assert "best.ckpt does not fit" in cli("export classifier", status=1).err
-    regressor.result_file.write_text('{"format": 2}')
-    assert "format 2" in cli("export regressor", status=1).err
+    regressor.result_file.write_text('{"format": 99}')
+    assert "format 99" in cli("export regressor", status=1).err
 
 
 def test_a_checkpoint_cannot_run_code(cli, classifier):

@@ -61,6 +61,16 @@ class ToyRegressor(Regressor):
         self.net = nn.Linear(2, 1)
 
 
+class PassesAllOn(ToyRegressor):
+    def __init__(self, **options):
+        super().__init__(**options)
+
+
+class GivesItsOwnShape(ToyRegressor):
+    def __init__(self, **options):
+        super().__init__([2], **options)
+
+
 class PlainData(pl.LightningDataModule):
     """Inherits nothing from losslab, nor does the module below."""
 
@@ -109,7 +119,6 @@ class PlainModule(pl.LightningModule):
 class TakesAnOptimizer(PlainModule):
     def __init__(self, optimizer, **options):
         super().__init__(**options)
-        self.hparams.pop("optimizer")
         self.optimizer = optimizer
 
     def configure_optimizers(self):

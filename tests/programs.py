@@ -1,0 +1,357 @@
+"""Data, modules and callbacks as people write them for plain Lightning."""
+
+import random
+from pathlib import Path
+
+import numpy as np
+import pytorch_lightning as pl
+import torch
+import torch.nn.functional as F
+import torchmetrics
+from pytorch_lightning.plugins.io import TorchCheckpointIO
+from torch import nn
+from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset, default_collate
+from toy import table
+
+from losslab.data.batches import Samples, batches
+from losslab.models import Classifier
+
+COUNT, BATCH = 22, 4  # six batches, of which the last is short
+
+
+def jitter(x):
+    return x + 0.1 * (torch.rand(x.shape) + float(np.random.rand()) + random.random())
+
+
+class Augmented(Dataset):
+    def __init__(self):
+        self.x, self.y = table(COUNT, 0)
+        self.generator = np.random.default_rng(0)
+
+    def __len__(self):
+        return COUNT
+
+    def __getitem__(self, index):
+        return jitter(self.x[index]) + self.generator.random(), self.y[index]
+
+
+class Stream(IterableDataset):
+    """Counts its passes, and shuffles each with the generator that dropout uses too."""
+
+    def __init__(self, endless=False):
+        self.endless, self.passes = endless, 0
+
+    def __iter__(self):
+        x, y = table(COUNT, 0)
+        while True:
+            self.passes += 1
+            yield from ((x[i] + 0.01 * self.passes, y[i]) for i in torch.randperm(COUNT))
+            if not self.endless:
+                return
+
+
+class Overstated(Stream):
+    def __len__(self):
+        return 100
+
+
+class Stateful:
+    def __init__(self):
+        self.epoch, self.at = 0, 0
+
+    def __iter__(self):
+        x, y = table(COUNT, self.epoch)
+        while self.at < COUNT:
+            self.at += BATCH
+            yield x[self.at - BATCH : self.at], y[self.at - BATCH : self.at]
+        self.epoch, self.at = self.epoch + 1, 0
+
+    def state_dict(self):
+        return {"place": np.array([self.epoch, self.at])}
+
+    def load_state_dict(self, state):
+        (self.epoch, self.at), self.restored = state["place"].tolist(), True
+
+
+class SizedStateful(Stateful):
+    """Lightning stops at its length, so it never gets to its own end."""
+
+    restored = False
+
+    def __iter__(self):
+        if not self.restored:
+            self.epoch, self.at = self.epoch + 1, 0
+        self.restored = False
+        yield from super().__iter__()
+
+    def __len__(self):
+        return 6
+
+
+def as_dict(samples):
+    return dict(zip("xy", default_collate(samples), strict=True))
+
+
+def plain(count, seed, **options):
+    return DataLoader(TensorDataset(*table(count, seed)), BATCH, **options)
+
+
+WORKERS = {"num_workers": 2, "multiprocessing_context": "fork"}
+LOADERS = {
+    "shuffled": lambda: plain(COUNT, 0, shuffle=True),
+    "generator": lambda: plain(COUNT, 0, shuffle=True, generator=torch.Generator().manual_seed(1)),
+    "dicts": lambda: plain(COUNT, 0, shuffle=True, collate_fn=as_dict),
+    "augmented": lambda: DataLoader(Augmented(), BATCH, True),
+    "workers": lambda: DataLoader(Augmented(), BATCH, True, **WORKERS),
+    "persistent": lambda: DataLoader(Augmented(), BATCH, True, persistent_workers=True, **WORKERS),
+    "ours": lambda: batches(Samples(*table(COUNT, 0), jitter), BATCH, True),
+    "our_workers": lambda: batches(Samples(*table(COUNT, 0), jitter), BATCH, True, workers=1),
+    "stream": lambda: DataLoader(Stream(), BATCH),
+    "endless": lambda: DataLoader(Stream(endless=True), BATCH),
+    "overstated": lambda: DataLoader(Overstated(), BATCH),
+    "stateful": Stateful,
+    "sized_stateful": SizedStateful,
+    "two_val": lambda: plain(COUNT, 0, shuffle=True),
+}
+
+
+class Data(pl.LightningDataModule):
+    def __init__(self, kind="shuffled"):
+        super().__init__()
+        self.save_hyperparameters()
+        self.kind = kind
+
+    def train_dataloader(self):
+        return LOADERS[self.kind]()
+
+    def val_dataloader(self):
+        if self.kind == "persistent":
+            return plain(11, 1, persistent_workers=True, **WORKERS)
+        return [plain(11, 1), plain(5, 2)] if self.kind == "two_val" else plain(11, 1)
+
+    def test_dataloader(self):
+        return plain(7, 3)
+
+
+class LateClasses(pl.LightningDataModule):
+    def setup(self, stage):
+        x, y = table(COUNT, 0)
+        self.samples = Samples(x, (y[:, 0] > 0.5).long())
+        self.classes, self.input_shape, self.columns = ["low", "high"], (2,), ["a", "b"]
+
+    def train_dataloader(self):
+        return batches(self.samples, BATCH)
+
+    def val_dataloader(self):
+        return [self.train_dataloader(), batches(self.samples, 7)]
+
+    test_dataloader = train_dataloader
+
+
+class LazyClassifier(Classifier):
+    def __init__(self, input_shape, num_classes, optimizer=None):
+        super().__init__(input_shape, optimizer)
+        self.net = nn.LazyLinear(num_classes)
+
+
+class Module(pl.LightningModule):
+    names = ("train/loss", "val/loss")
+
+    def __init__(self, lr=0.02):
+        super().__init__()
+        self.lr = lr
+        self.build()
+
+    def build(self):
+        self.backbone = nn.Sequential(nn.Linear(2, 8), nn.ReLU(), nn.Dropout(0.2))
+        self.head = nn.Linear(8, 1)
+
+    def forward(self, x):
+        return self.head(self.backbone(x))
+
+    def loss(self, batch):
+        x, y = batch.values() if isinstance(batch, dict) else batch
+        return F.mse_loss(self(x), y)
+
+    def training_step(self, batch, batch_idx):
+        loss = self.loss(batch)
+        self.log(self.names[0], loss, on_step=True, on_epoch=True)
+        return loss
+
+    def validation_step(self, batch, batch_idx, dataloader_idx=0):
+        self.log(self.names[1], self.loss(batch))
+
+    def test_step(self, batch, batch_idx):
+        self.log("test/loss", self.loss(batch))
+
+    def configure_optimizers(self):
+        return torch.optim.Adam([w for w in self.parameters() if w.requires_grad], self.lr)
+
+
+class Underscores(Module):
+    names = ("train_loss", "val_loss")
+
+
+class BareLoss(Module):
+    names = ("loss", "valid_loss")
+
+
+class Reductions(Module):
+    def training_step(self, batch, batch_idx):
+        options = {"on_step": False, "on_epoch": True}
+        self.log("weighted", float(batch_idx), batch_size=1 + batch_idx**2, **options)
+        for reduction in ("sum", "max", "min"):
+            self.log(reduction, batch[1].mean(), reduce_fx=reduction, **options)
+        if batch_idx in (0, 3):
+            self.log("sometimes", float(batch_idx), on_step=True, on_epoch=True)
+        return super().training_step(batch, batch_idx)
+
+
+class MetricObjects(Module):
+    def build(self):
+        super().build()
+        self.r2, self.mean, self.best = (
+            torchmetrics.R2Score(),
+            torchmetrics.MeanMetric(),
+            torchmetrics.MinMetric(),
+        )
+
+    def on_train_start(self):
+        self.best.reset()
+
+    def training_step(self, batch, batch_idx):
+        self.r2.update(self(batch[0]), batch[1])
+        self.log("r2", self.r2, on_step=False, on_epoch=True)
+        return super().training_step(batch, batch_idx)
+
+    def validation_step(self, batch, batch_idx):
+        self.mean(self.loss(batch))
+        self.log("val/loss", self.mean)
+
+    def on_validation_epoch_end(self):
+        self.log("val/best", self.best(self.mean.compute()) * 0 + self.best.compute())
+
+
+class Composed(Module):
+    def __init__(self, net, optimizer):
+        super(Module, self).__init__()
+        self.save_hyperparameters(logger=False)
+        self.backbone, self.head = nn.Identity(), net
+
+    def configure_optimizers(self):
+        return self.hparams.optimizer(params=self.parameters())
+
+
+class Configured(Module):
+    def build(self):
+        self.head = None
+
+    def configure_model(self):
+        if self.head is None:
+            super().build()
+
+
+class BuiltInSetup(Module):
+    def build(self):
+        pass
+
+    def setup(self, stage):
+        super().build()  # anew for the test, too
+
+
+class Lazy(Module):
+    def build(self):
+        self.backbone, self.head = nn.Identity(), nn.LazyLinear(1)
+
+
+class Normed(Module):
+    def build(self):
+        super().build()
+        self.backbone.insert(1, nn.BatchNorm1d(8))
+
+
+class Skips(Module):
+    def training_step(self, batch, batch_idx):
+        loss = self.loss(batch) * (float("nan") if batch_idx == 2 else 1)
+        self.log("train/loss", loss)
+        return loss if loss.isfinite() else None
+
+
+class Schedulers(Module):
+    def configure_optimizers(self):
+        groups = [
+            {"params": self.backbone.parameters(), "lr": 0.01},
+            {"params": self.head.parameters()},
+        ]
+        optimizer, kinds = torch.optim.SGD(groups, 0.1, 0.9), torch.optim.lr_scheduler
+        plateau = kinds.ReduceLROnPlateau(optimizer, "max", 0.5, patience=0)
+        by_step = {
+            "scheduler": kinds.ExponentialLR(optimizer, np.float64(0.95)),
+            "interval": "step",
+        }
+        watching = {"scheduler": plateau, "monitor": "train/loss"}
+        return [optimizer], [by_step, kinds.StepLR(optimizer, 1, 0.8), watching]
+
+
+class EpochHooks(Module):
+    def build(self):
+        super().build()
+        self.register_buffer("scale", torch.ones(()))
+
+    def on_train_epoch_start(self):
+        self.scale *= 0.9
+        self.power = self.current_epoch + 1
+        if self.current_epoch == 1:
+            self.head.requires_grad_(False)
+
+    def training_step(self, batch, batch_idx):
+        return super().training_step(batch, batch_idx) * self.scale**self.power
+
+    def on_train_epoch_end(self):
+        self.log("scale", self.scale)
+
+
+class Gan(Module):
+    def build(self):
+        self.automatic_optimization = False
+        self.head, self.critic = nn.Linear(2, 2), nn.Linear(2, 1)
+
+    def training_step(self, batch, batch_idx):
+        fake = self.head(torch.randn_like(batch[0]))
+        losses = {"g_loss": lambda: F.softplus(-self.critic(fake)).mean()}
+        losses["d_loss"] = lambda: F.softplus(
+            self.critic(fake.detach()) - self.critic(batch[0])
+        ).mean()
+        for optimizer, (name, compute) in zip(self.optimizers(), losses.items(), strict=True):
+            self.manual_backward(loss := compute())
+            self.log(name, loss, on_step=True, on_epoch=True)
+            if batch_idx % 2:
+                optimizer.step()
+                optimizer.zero_grad()
+
+    validation_step, test_step = pl.LightningModule.validation_step, pl.LightningModule.test_step
+
+    def configure_optimizers(self):
+        return [torch.optim.Adam(each.parameters(), 0.01) for each in (self.head, self.critic)]
+
+
+class Kill(pl.Callback):
+    """Fails before the batches with these numbers, counted over the run, and once for each."""
+
+    def __init__(self, before):
+        self.before = before
+
+    def on_train_batch_start(self, trainer, *_):
+        number = trainer.fit_loop.total_batch_idx
+        done = Path(f"killed before {number}")
+        if number in self.before and not done.exists():
+            done.touch()
+            raise OSError("the kill that the test asked for")
+
+
+class Wrapping(TorchCheckpointIO):
+    def save_checkpoint(self, checkpoint, path, storage_options=None):
+        torch.save({"wrapped": checkpoint}, path)
+
+    def load_checkpoint(self, path, *args, **kwargs):
+        return torch.load(path)["wrapped"]
