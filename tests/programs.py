@@ -110,6 +110,7 @@ LOADERS = {
     "endless": lambda: DataLoader(Stream(endless=True), BATCH),
     "overstated": lambda: DataLoader(Overstated(), BATCH),
     "stateful": Stateful,
+    "two_train": lambda: [plain(COUNT, 0, shuffle=True), plain(7, 4, shuffle=True)],
     "sized_stateful": SizedStateful,
     "two_val": lambda: plain(COUNT, 0, shuffle=True),
 }
@@ -122,6 +123,8 @@ class Data(pl.LightningDataModule):
         self.kind = kind
 
     def train_dataloader(self):
+        if self.kind == "by_epoch":
+            return plain(COUNT, self.trainer.current_epoch)
         return LOADERS[self.kind]()
 
     def val_dataloader(self):
@@ -170,6 +173,8 @@ class Module(pl.LightningModule):
         return self.head(self.backbone(x))
 
     def loss(self, batch):
+        if isinstance(batch, list) and isinstance(batch[0], list):
+            return sum(map(self.loss, batch))
         x, y = batch.values() if isinstance(batch, dict) else batch
         return F.mse_loss(self(x), y)
 
@@ -270,6 +275,16 @@ class Normed(Module):
         self.backbone.insert(1, nn.BatchNorm1d(8))
 
 
+class Masked(Module):
+    def build(self):
+        super().build()
+        self.mask = nn.Parameter(torch.full((2, 2), -torch.inf).triu(1), requires_grad=False)
+
+    def on_fit_end(self):
+        if keeper := self.trainer.checkpoint_callback:
+            assert Path(keeper.best_model_path).name == "best.ckpt" and keeper.best_model_score > 0
+
+
 class Skips(Module):
     def training_step(self, batch, batch_idx):
         loss = self.loss(batch) * (float("nan") if batch_idx == 2 else 1)
@@ -344,7 +359,7 @@ class Kill(pl.Callback):
     def on_train_batch_start(self, trainer, *_):
         number = trainer.fit_loop.total_batch_idx
         done = Path(f"killed before {number}")
-        if number in self.before and not done.exists():
+        if number in self.before and trainer.is_global_zero and not done.exists():
             done.touch()
             raise OSError("the kill that the test asked for")
 

@@ -35,7 +35,7 @@ def small(tmp_path, *overrides):
     if config["trainer"]["val_check_interval"]:
         extra.append("trainer.val_check_interval=2")
     if isinstance(config["data"].get("train_size"), int):
-        extra.append("data.train_size=100")
+        extra += ["data.train_size=10", "data.val_size=4"]
     if isinstance(config["model"].get("width"), float):
         extra.append("model.width=0.03")
     return [*overrides, *extra]

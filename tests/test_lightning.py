@@ -39,7 +39,7 @@ COMPOSED = {
     "net": {"_target_": "torch.nn.Linear", "in_features": 2, "out_features": 1},
     "optimizer": {"_target_": "torch.optim.SGD", "_partial_": True, "lr": 0.1},
 }
-MODULES = "Underscores BareLoss Reductions MetricObjects Configured BuiltInSetup Lazy Skips Schedulers EpochHooks Gan"
+MODULES = "Underscores BareLoss Reductions MetricObjects Configured BuiltInSetup Lazy Masked Skips Schedulers EpochHooks Gan"
 PROGRAMS = {name: program(data=name) for name in LOADERS} | {
     name: program(name) for name in MODULES.split()
 }
@@ -50,6 +50,7 @@ PROGRAMS |= {
     "accumulation": program(val_check_interval=3, accumulate_grad_batches=4, gradient_clip_val=0.1),
     "limited": program(data="stream", limit_train_batches=3, max_epochs=6),
     "reloaded": program(data="workers", reload_dataloaders_every_n_epochs=1),
+    "reloaded by epoch": program(data="by_epoch", reload_dataloaders_every_n_epochs=2),
     "bf16": program(precision="bf16-mixed"),
     "composed": program("Composed", more=COMPOSED),
     "fine-tuning": program(
@@ -219,6 +220,11 @@ def test_a_row_is_a_validation_with_the_train_means_since_the_last(cli):
     assert found["sometimes_step"][:3] == [(1, 0), (4, 3), (7, 0)]
     assert f"best step {run.result()['best_step']}" in run.output.out
     assert "validations needed" in json.loads(cli("report run --json").out)[0]["note"]
+
+
+def test_the_interval_may_be_a_duration(cli):
+    run = trained(cli, program(val_check_interval={"microseconds": 1}, max_epochs=1))
+    assert column(run, "step") == [1, 2, 3, 4, 5, 6]
 
 
 def test_a_stream_shorter_than_its_length_is_validated(cli):

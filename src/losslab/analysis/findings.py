@@ -83,6 +83,8 @@ def too_short(rows: list[Row], axis: Axis = "epoch") -> str | None:
     if len(rows) < MIN_EPOCHS:
         unit = "epochs" if axis == "epoch" else "validations"
         return f"too short to judge: {len(rows)} of the {MIN_EPOCHS} {unit} needed"
+    if not validations:
+        return "overfitting cannot be judged: there is no validation loss"
     if validations < MIN_EPOCHS:
         return f"too short to judge overfitting: {validations} of {MIN_EPOCHS} validations needed"
     return None

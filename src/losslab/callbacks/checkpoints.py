@@ -8,6 +8,7 @@ import shutil
 import time
 from typing import Any
 
+import torch
 from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.callbacks import Checkpoint
 
@@ -36,6 +37,25 @@ class Checkpoints(BetweenBatches, Checkpoint):  # Lightning calls a Checkpoint a
         self.seconds = 60 * minutes
         self.cut_short = False  # by `max_time`, so that there is more to train
         self.holds_average = False  # best.ckpt does, which is no row of the history
+
+    # What code that is written for ModelCheckpoint reads from `trainer.checkpoint_callback`
+
+    @property
+    def dirpath(self) -> str:
+        return str(self.history.run.best.parent)
+
+    @property
+    def best_model_path(self) -> str:
+        return str(self.history.run.best) if self.history.run.best.exists() else ""
+
+    @property
+    def last_model_path(self) -> str:
+        return str(self.history.run.last) if self.history.run.last.exists() else ""
+
+    @property
+    def best_model_score(self) -> torch.Tensor | None:
+        score = (self.history.best or {}).get(self.history.monitor.metric)
+        return None if score is None else torch.tensor(score)
 
     def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
         self.history, self.step, self.stopped, self.checked = History.of(trainer), -1, False, False

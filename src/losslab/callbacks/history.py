@@ -11,11 +11,11 @@ from torch import Tensor
 from torch.nn.parameter import is_lazy
 
 from losslab.analysis.findings import when
-from losslab.analysis.history import OTHER_RATE, Axis, Monitor, Row, axis_of, metrics_of
-from losslab.analysis.names import usual_names
+from losslab.analysis.history import OTHER_RATE, Axis, Monitor, Row, metrics_of
+from losslab.analysis.names import is_validation, usual_names
 from losslab.callbacks.window import LOSS, RETURNED, Steps, Window, values_of
 from losslab.errors import Diverged, UsageError, require
-from losslab.loop.declared import callbacks_of
+from losslab.loop.declared import callbacks_of, is_by_step
 from losslab.loop.loops import BetweenBatches, from_ranks, install_loops, out_of_time
 from losslab.loop.tap import Source
 from losslab.runs.folder import Run
@@ -48,7 +48,7 @@ class History(BetweenBatches):
         if stage == "fit":
             self.loop = install_loops(trainer)
             self.run = Run(trainer.default_root_dir)
-            self.axis: Axis = axis_of([], trainer.val_check_interval)
+            self.axis: Axis = "step" if is_by_step(trainer) else "epoch"
             self.count = len(self.rows) if trainer.global_step else 0
             self.first_steps: list[tuple[int, float]] = []  # (step, loss)
             self.validation: Row | None = None  # one that has no row yet
@@ -234,6 +234,9 @@ class History(BetweenBatches):
         row: Row = {"epoch": trainer.current_epoch if epoch is None else epoch}
         row |= {"step": trainer.global_step} | (self.rates or {})
         row |= self.train_values() | (validation or {})
+        # A module may gather its validation loss, and log it only at the epoch's end.
+        late = usual_names({name: row[name] for name in row if is_validation(name)}, "val")
+        row |= {name: value for name, value in late.items() if name not in row}
         bad_batches, self.validation = self.window.bad_batches, None
         self.open_window()
         if validation is not None or not trainer.enable_validation:
@@ -290,6 +293,8 @@ class HistoryReader(Callback):
 
 
 def has_finite_weights(trainer: Trainer) -> bool:
-    weights = [each for each in trainer.lightning_module.parameters() if not is_lazy(each)]
+    """Those that train: a frozen one may be a mask of infinities."""
+    weights = trainer.lightning_module.parameters()
+    weights = (each for each in weights if each.requires_grad and not is_lazy(each))
     # A sum is far quicker than a test of each value, and can only err by overflowing.
     return all(each.detach().sum().isfinite() or each.isfinite().all() for each in weights)

@@ -8,9 +8,10 @@ from hydra.utils import get_class
 from pytorch_lightning import Callback, LightningModule, Trainer
 from torch.optim import Optimizer, lr_scheduler
 
-from losslab.analysis.history import Monitor, validates_by_step
+from losslab.analysis.history import Monitor
 from losslab.config.arguments import check_arguments
 from losslab.errors import UsageError, require
+from losslab.loop.declared import is_by_step
 
 
 class Schedule(Callback):
@@ -175,7 +176,7 @@ class Plateau(Schedule):
 
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
         self.validated = trainer.state.fn == "fit" and not trainer.sanity_checking
-        if validates_by_step(trainer.val_check_interval):
+        if is_by_step(trainer):
             self.on_train_epoch_end(trainer, module)
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:

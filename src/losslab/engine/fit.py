@@ -102,7 +102,8 @@ class Start(Callback):
 
 
 def can_test(config: Config, model: LightningModule, data: LightningDataModule) -> bool:
-    defined = is_overridden("test_step", model) and is_overridden("test_dataloader", data)
+    has_loader = is_overridden("test_dataloader", data) or is_overridden("test_dataloader", model)
+    defined = has_loader and is_overridden("test_step", model)
     wanted = config["trainer"].get("limit_test_batches") != 0
     return defined and wanted and DataInfo.of(data).has_test_set
 

@@ -5,7 +5,12 @@ from typing import Any
 
 from hydra.utils import instantiate
 from pytorch_lightning import Callback, Trainer
-from pytorch_lightning.callbacks import BatchSizeFinder, LearningRateFinder, ProgressBar
+from pytorch_lightning.callbacks import (
+    BatchSizeFinder,
+    LearningRateFinder,
+    ModelPruning,
+    ProgressBar,
+)
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.profilers import PassThroughProfiler
 
@@ -18,6 +23,8 @@ from losslab.engine.launch import WholeValidationDDP
 from losslab.engine.make import make
 from losslab.errors import UsageError, require
 from losslab.runs.folder import Run
+
+NOT_RESUMABLE = {BatchSizeFinder: "the batch size that it found", ModelPruning: "its masks"}
 
 
 class NoProfiler(PassThroughProfiler):
@@ -35,8 +42,10 @@ def build_callbacks(config: Config, resuming: bool) -> list[Callback]:
     for name, node in (config.get("callbacks") or {}).items():
         callback = node and make(f"callbacks.{name}", node, Callback)
         if resuming:
-            unkept = f"callbacks.{name}: a checkpoint does not keep the batch size that it found"
-            require(not isinstance(callback, BatchSizeFinder), unkept)
+            for kind, lost in NOT_RESUMABLE.items():
+                require(
+                    not isinstance(callback, kind), f"callbacks.{name}: no checkpoint keeps {lost}"
+                )
         # The checkpoint has the rate that was found, and a second search would discard it.
         if callback and not (resuming and isinstance(callback, LearningRateFinder)):
             callbacks.append(callback)

@@ -4,6 +4,8 @@ from typing import TypeVar, cast
 
 from pytorch_lightning import Callback, LightningDataModule, Trainer
 
+from losslab.analysis.history import validates_by_step
+
 T = TypeVar("T")
 
 
@@ -19,3 +21,10 @@ def declared(trainer: Trainer) -> DeclaredTrainer:
 
 def callbacks_of(trainer: Trainer, kind: type[T]) -> list[T]:
     return [callback for callback in declared(trainer).callbacks if isinstance(callback, kind)]
+
+
+def is_by_step(trainer: Trainer) -> bool:
+    """An interval that is a duration leaves the attribute unset."""
+    return not hasattr(trainer, "val_check_interval") or validates_by_step(
+        trainer.val_check_interval
+    )

@@ -13,8 +13,7 @@ from pytorch_lightning.callbacks import Timer
 from pytorch_lightning.loops import _FitLoop, _TrainingEpochLoop
 from pytorch_lightning.utilities.seed import isolate_rng
 
-from losslab.analysis.history import validates_by_step
-from losslab.loop.declared import callbacks_of
+from losslab.loop.declared import callbacks_of, is_by_step
 from losslab.loop.module_state import load_module_state, module_state
 from losslab.loop.position import Position, is_persistent
 from losslab.loop.tap import Tap
@@ -56,6 +55,18 @@ def from_ranks(value: Any) -> list[Any]:
 
 
 class FitLoop(_FitLoop):
+    def run(self) -> None:
+        loop, counts = epoch_loop(self.trainer), self.epoch_progress.current
+        if own := loop.checkpoint and loop.own_part(loop.checkpoint):
+            # The loader may depend on the epoch in which it was made.
+            if self._last_train_dl_reload_epoch != own["reloaded_in"]:
+                self._combined_loader = None
+            now = counts.state_dict()
+            counts.load_state_dict(dict.fromkeys(now, max(0, own["reloaded_in"])))
+            self.setup_data()
+            counts.load_state_dict(now)
+        super().run()
+
     def reset(self) -> None:
         loop = epoch_loop(self.trainer)
         if loop.checkpoint:  # no guessing
@@ -92,7 +103,7 @@ class EpochLoop(_TrainingEpochLoop):
             # The data was shorter than its length said, and Lightning would skip the epoch's end.
             self.batch_progress.is_last_batch = True
             self.update_lr_schedulers("epoch", update_plateau_schedulers=False)
-            once = not validates_by_step(self.trainer.val_check_interval)
+            once = not is_by_step(self.trainer)
             if once and self._should_check_val_epoch():
                 self.trainer.validating = True
                 with isolate_rng():
@@ -133,7 +144,7 @@ class EpochLoop(_TrainingEpochLoop):
         due = super()._should_check_val_fx(data_fetcher)
         self.trainer.should_stop = stopping
         if self.batch_progress.is_last_batch and not due:
-            once = not validates_by_step(self.trainer.val_check_interval)
+            once = not is_by_step(self.trainer)
             return once and self._should_check_val_epoch()
         return due
 

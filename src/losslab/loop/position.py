@@ -34,7 +34,7 @@ class Position:
         self.epochs: dict[int, dict[str, Any]] = {}  # -> "random" at its start, "batches" taken
         self.draws: dict[int, dict[int, Any]] = {}  # this epoch's: batch -> generator -> state
         self.before_last: list[Any] | None = None  # the loaders' states, one batch from the end
-        self.stateful = self.stream = self.remembers = self.replaying = False
+        self.stateful = self.watched = self.remembers = self.replaying = False
 
     @property
     def fetcher(self) -> Any:
@@ -65,14 +65,18 @@ class Position:
 
     def start_epoch(self) -> None:
         self.stateful = all(isinstance(loader, _Stateful) for loader in self.loaders)
-        self.stream = not self.stateful and any(map(is_stream, self.loaders))
+        # Several loaders may shuffle again inside an epoch, when the shorter one starts over.
+        may_draw = len(self.loaders) > 1 or any(map(draws_as_it_goes, self.loaders))
+        self.watched = may_draw and not self.stateful
         # Streams and persistent workers can carry a state of their own from epoch to epoch.
-        remembers = self.stream or (not self.stateful and any(map(is_persistent, self.loaders)))
+        remembers = not self.stateful and any(
+            is_stream(each) or is_persistent(each) for each in self.loaders
+        )
         if not remembers or 0 not in self.epochs or len(self.epochs) >= MAX_EPOCHS:
             self.epochs = {}
         self.epochs[self.trainer.current_epoch] = {"random": self.random_state(), "batches": 0}
         self.remembers, self.draws, self.before_last = remembers, {}, None
-        self.after = [get_state(generator) for generator in GLOBAL] if self.stream else []
+        self.after = [get_state(generator) for generator in GLOBAL] if self.watched else []
 
     def end_batch(self) -> None:
         taken = self.fetcher.fetched - len(self.prefetched)
@@ -82,14 +86,14 @@ class Position:
         if self.replaying:
             for index, state in self.draws.get(self.fetcher.fetched, {}).items():
                 set_state(GLOBAL[index], state)
-        elif self.stream:
+        elif self.watched:
             self.before = [get_state(generator) for generator in GLOBAL]
         elif self.stateful and self.fetcher.fetched + 1 == self.fetcher.length:
             self.before_last = self.loader_states()
 
     def after_fetch(self) -> None:
         """A stream may share a generator with the model, whose draws a replay does not make."""
-        if self.stream and not self.replaying:
+        if self.watched and not self.replaying:
             now = [get_state(generator) for generator in GLOBAL]
             for index, before in enumerate(self.before):
                 if now[index] != before:  # the stream drew
@@ -185,6 +189,15 @@ def is_stream(loader: object) -> bool:
     if isinstance(loader, DataLoader):
         return isinstance(loader.dataset, IterableDataset) and not loader.num_workers
     return not isinstance(loader, FullBatch | list)
+
+
+def draws_as_it_goes(loader: object) -> bool:
+    """torch's own samplers draw all that they need at an epoch's start."""
+    samplers = (loader.sampler, loader.batch_sampler) if isinstance(loader, DataLoader) else ()
+    own = [
+        each for each in samplers if not type(each).__module__.startswith(("torch.", "builtins"))
+    ]
+    return is_stream(loader) or bool(own)
 
 
 def is_persistent(loader: object) -> bool:

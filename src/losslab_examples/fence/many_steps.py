@@ -7,8 +7,7 @@ from typing import Any
 from pytorch_lightning import Callback
 from pytorch_lightning.utilities.model_helpers import is_overridden
 
-from losslab.analysis.history import validates_by_step
-from losslab.loop.declared import declared
+from losslab.loop.declared import declared, is_by_step
 from losslab.models import Regressor
 from losslab_examples.fence.data import FenceData
 
@@ -35,7 +34,7 @@ class ManySteps(Regressor):
         return (
             bool(trainer.gradient_clip_val)
             or (trainer.accumulate_grad_batches, trainer.precision) != (1, "32-true")
-            or validates_by_step(trainer.val_check_interval)
+            or is_by_step(trainer)
             or type(trainer.datamodule) is not FenceData
             or any(is_overridden(hook, self, Regressor) for hook in SKIPPED)
             or any(not type(each).__module__.startswith("losslab") for each in trainer.callbacks)
