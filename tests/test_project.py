@@ -14,7 +14,7 @@ from losslab.config import PACKAGE
 from losslab.runs.folder import Run
 
 # Each may import only those before it.
-LAYERS = "errors console analysis config data runs plots models loop callbacks engine commands cli __main__".split()  # noqa: SIM905
+LAYERS = "errors console analysis files config data runs plots models loop callbacks engine commands cli __main__".split()  # noqa: SIM905
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 TUTORIAL = (ROOT / "docs/your-project.md").read_text()
 TUTORIAL_FILES = re.findall(r"`((?:src|conf)/\S+)`:\n\n```\w+\n(.*?)```", TUTORIAL, re.DOTALL)

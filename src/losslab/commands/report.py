@@ -16,10 +16,9 @@ from losslab.commands.arguments import parser_for
 from losslab.config.settings import settings_of
 from losslab.console import printable
 from losslab.errors import Failure, require
-from losslab.runs.csv_files import csv_text
-from losslab.runs.files import write_text
+from losslab.files.atomic import write_text
+from losslab.files.csv_output import csv_text
 from losslab.runs.folder import Run
-from losslab.runs.foreign import read_history
 
 log = logging.getLogger(__name__)
 MAX_DETAILED = 5  # with more runs than this, the table's kinds of finding are enough
@@ -81,6 +80,8 @@ def report(sources: list[str], out: Path | None, *columns: str | None) -> list[R
 
 def read_record(source: str, *columns: str | None) -> Record:
     if not Path(source).is_dir():
+        from losslab.runs.foreign import read_history  # imports pandas, which takes a while
+
         return Record(source, read_history(Path(source), *columns))
     run = Run.open(source)
     config, result, rows = run.config(), run.result(), run.history()

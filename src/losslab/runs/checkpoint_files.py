@@ -11,7 +11,7 @@ from omegaconf import DictConfig, ListConfig, OmegaConf
 from pytorch_lightning.plugins.io import AsyncCheckpointIO, CheckpointIO, TorchCheckpointIO
 
 from losslab.errors import Failure
-from losslab.runs.files import replacing
+from losslab.files.atomic import replacing
 from losslab.runs.migration import upgrade_checkpoint
 
 PLAIN = (type(None), bool, int, float, str, bytes, torch.Size, torch.dtype, torch.device)

@@ -9,15 +9,18 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
+from zipfile import BadZipFile
 
+import numpy as np
 import yaml
 
 from losslab.analysis.history import COUNTERS, Row
 from losslab.config import Config
 from losslab.data.info import DataInfo
+from losslab.data.memory import Memory
 from losslab.errors import Failure, UsageError
-from losslab.runs.csv_files import csv_text
-from losslab.runs.files import append_text, write_text
+from losslab.files.atomic import append_text, replacing, write_text
+from losslab.files.csv_output import csv_text
 from losslab.runs.migration import upgrade_config
 
 FORMAT = 2
@@ -29,6 +32,8 @@ class Run:
         self.path = Path(path)
         self.config_file = self.path / "config.yaml"
         self.data_file = self.path / "data.json"
+        self.memory_file = self.path / "samples.npz"
+        self.ranges_file = self.path / "inputs.json"
         self.history_file = self.path / "history.csv"
         self.result_file = self.path / "result.json"
         self.chart = self.path / "loss.png"
@@ -51,7 +56,14 @@ class Run:
     def files(self) -> list[Path]:
         """Those of a run's own files that exist."""
         own = [self.config_file, self.data_file, self.history_file, self.result_file, self.chart]
-        own += [self.log, self.best, self.last, *self.event_files()]
+        own += [
+            self.memory_file,
+            self.ranges_file,
+            self.log,
+            self.best,
+            self.last,
+            *self.event_files(),
+        ]
         return [path for path in own if path.exists()]
 
     @contextmanager
@@ -84,6 +96,19 @@ class Run:
 
     def save_data_info(self, info: DataInfo) -> None:
         write_text(self.data_file, json.dumps(info.to_json(), indent=2) + "\n")
+
+    def memory(self) -> Memory | None:
+        if not self.memory_file.exists():
+            return None
+        try:
+            with np.load(self.memory_file) as ids:
+                return Memory(ids["train"], ids["val"], ids["test"], self.data_info().fitted, True)
+        except (EOFError, KeyError, ValueError, BadZipFile) as error:
+            raise Failure(f"{self.memory_file} is damaged") from error
+
+    def save_memory(self, memory: Memory) -> None:
+        with replacing(self.memory_file) as file:
+            np.savez(file, train=memory.train, val=memory.val, test=memory.test)
 
     def result(self) -> Config:
         """Empty if the run was killed before it wrote one."""

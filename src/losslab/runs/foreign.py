@@ -6,7 +6,7 @@ from pathlib import Path
 from losslab.analysis.history import Row
 from losslab.analysis.names import METRICS, STAGES, fold, spellings
 from losslab.errors import Failure
-from losslab.runs.csv_files import read_table
+from losslab.files.csv_input import CsvFile, is_empty
 
 COLUMNS = {"lr": ["lr", "learning_rate"]} | {
     f"{stage}/{metric}": spellings(stage, metric, bare=stage == "train")
@@ -21,7 +21,7 @@ def read_history(path: Path, train: str | None = None, val: str | None = None) -
     names = COLUMNS | named
     losses = {fold(name) for name in names["train/loss"] + names["val/loss"]}
     wanted = "a loss column; name the columns with --train-column and --val-column"
-    table = read_table(path, lambda cells: bool(cells & losses), wanted)
+    table = CsvFile(path, lambda cells: bool(cells & losses), wanted)
     columns = {key: at for key in names if (at := table.column(*names[key])) is not None}
     for key in {"train/loss", "val/loss"} - columns.keys():
         known = {fold(name) for spelt in names.values() for name in spelt}
@@ -32,18 +32,21 @@ def read_history(path: Path, train: str | None = None, val: str | None = None) -
 
     epoch_at, has_steps = table.column("epoch", "epochs"), table.column("step") is not None
     values: dict[int, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for index, (line, cells) in enumerate(table.rows.items()):
-        if epoch_at is not None and not any(c.isdigit() for c in cells[epoch_at][:1]):
-            continue  # a total, a note, or a row of Lightning's that has no epoch
-        epoch = index if epoch_at is None else int(table.number(line, epoch_at) or 0)
-        for key, at in columns.items():
-            if (value := table.number(line, at)) is not None:
+    frame = table.read()
+    if epoch_at is not None:  # not a total, a note, or a row of Lightning's that has no epoch
+        frame = frame[[cell[:1].isdigit() for cell in frame[epoch_at]]] if len(frame) else frame
+    epochs = range(len(frame)) if epoch_at is None else table.numbers(frame[epoch_at]).astype(int)
+    for key, at in columns.items():
+        cells = zip(frame.index, epochs, table.numbers(frame[at]), is_empty(frame[at]), strict=True)
+        for line, epoch, value, empty in cells:
+            if not empty:
                 if values[epoch][key] and not has_steps:
                     raise Failure(f"{path}, line {line}: epoch {epoch} again; is this two runs?")
-                values[epoch][key].append(value)
+                values[int(epoch)][key].append(float(value))
     # Lightning's logger can write many rows an epoch: their mean stands for it.
     rows: list[Row] = [
-        {"epoch": epoch} | {key: sum(found) / len(found) for key, found in values[epoch].items()}
+        {"epoch": int(epoch)}
+        | {key: sum(found) / len(found) for key, found in values[epoch].items()}
         for epoch in sorted(values)
         if values[epoch].keys() & {"train/loss", "val/loss"}
     ]

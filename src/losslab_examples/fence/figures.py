@@ -9,11 +9,11 @@ from torchmetrics.functional import spearman_corrcoef
 
 from losslab.analysis.history import Row
 from losslab.callbacks.history import HistoryReader
+from losslab.files.atomic import write_text
+from losslab.files.csv_output import csv_text
 from losslab.loop.declared import declared
 from losslab.plots.curves import draw_pair
 from losslab.plots.style import TRAIN, VAL, new_figure, save_figure
-from losslab.runs.csv_files import csv_text
-from losslab.runs.files import write_text
 from losslab_examples.fence.data import SIDE, FenceData
 from losslab_examples.fence.model import Replicas
 
