@@ -87,8 +87,8 @@ def strict_json(text):
     return json.loads(text, parse_constant=refuse)
 
 
-def make_pictures(root, classes=("dark", "light"), count=10):
-    random = np.random.default_rng(0)
+def make_pictures(root, classes=("dark", "light"), count=10, seed=0):
+    random = np.random.default_rng(seed)
     for label, name in enumerate(classes):
         (root / name).mkdir(parents=True)
         for index in range(count):

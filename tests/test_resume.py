@@ -1,10 +1,9 @@
 import errno
 import os
-import shutil
 
 import pytest
 import torch
-from helpers import CRASH, assert_same_training, column, make_pictures, snapshot, weights
+from helpers import CRASH, assert_same_training, column, snapshot, weights
 
 from losslab.runs.folder import Run
 
@@ -79,15 +78,6 @@ def test_a_run_that_lost_a_file_is_not_started_over(cli, classifier, lost):
     before = snapshot(classifier.path)
     assert getattr(classifier, lost).name in cli("resume classifier", status=1).err
     assert snapshot(classifier.path) == before
-
-
-def test_changed_pictures_are_refused_unless_named(cli, train, tmp_path):
-    make_pictures(tmp_path / "pictures")
-    train("data=image_folder data.root=pictures data.num_workers=0")
-    shutil.copy("pictures/dark/0.png", "pictures/dark/new.png")
-    for verb in ("resume", "evaluate"):
-        assert "changed" in cli(f"{verb} run", status=2).err
-    cli("resume run data.root=pictures trainer.max_epochs=4")
 
 
 def test_a_full_disk_fails_loudly_and_keeps_the_checkpoints(cli, classifier, monkeypatch):

@@ -21,6 +21,7 @@ CHANGEABLE = (
     "compile",
     "test",
     "paths.data",
+    "data.cache_mb",
     "data.num_workers",
     "trainer.accelerator",
     "trainer.check_val_every_n_epoch",
@@ -46,6 +47,7 @@ def main(arguments: list[str]) -> None:
 
     from losslab.engine import build
     from losslab.engine.fit import fit
+    from losslab.engine.recall import check_same_data, recalled_data
     from losslab.engine.trainers import check_trainer
     from losslab.engine.weights import builds_late, load_weights, open_checkpoint
 
@@ -54,8 +56,9 @@ def main(arguments: list[str]) -> None:
 
     with run.locked():
         # Everything that can be refused is refused here, before the folder changes.
-        info = build.describe_data(config, build.build_data(config), run.data_info())
-        build.check_same_data(run, info, overrides)
+        data = recalled_data(config, run)
+        info = build.describe_data(config, data, run.data_info())
+        check_same_data(run, data, info, overrides)
         check_trainer(config)
         if run.last.exists() or run.best.exists():
             checkpoint = open_checkpoint(run, run.last)

@@ -27,11 +27,12 @@ def main(arguments: list[str]) -> None:
     from losslab.callbacks.progress import track
     from losslab.engine import build
     from losslab.engine.loss_surface import LossSurface
+    from losslab.engine.recall import check_same_data, recalled_data
     from losslab.engine.weights import load_model
     from losslab.plots.surface import save_grid
 
-    model, data = load_model(run, config), build.build_data(config)
-    build.check_same_data(run, build.describe_data(config, data, run.data_info()), {})
+    model, data = load_model(run, config), recalled_data(config, run)
+    check_same_data(run, data, build.describe_data(config, data, run.data_info()), {})
     surface = LossSurface(config, model, data, options.samples, options.seed)
     half = options.resolution // 2
     axis = np.arange(-half, half + 1) / half * options.radius

@@ -6,14 +6,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
+import numpy as np
+import torch
 from torch import Tensor
 from torchvision import datasets
 
 from losslab.data.batches import Samples, device_of
 from losslab.data.images import ImageData
+from losslab.data.memory import pixel_id
 from losslab.data.pictures import open_picture, to_pixels
-from losslab.data.splits import stratified_order
-from losslab.errors import Failure
+from losslab.data.splits import Pool
+from losslab.errors import Failure, require
 
 SIDE = 28
 
@@ -24,9 +27,16 @@ class IdxData(ImageData):
     source: ClassVar[Any] = datasets.FashionMNIST
     classes: ClassVar[list[str]] = datasets.FashionMNIST.classes
 
-    def __init__(self, data_dir: str = "data", val_size: int | float = 5000, **options: Any):
+    def __init__(
+        self,
+        data_dir: str = "data",
+        val_size: int | float = 5000,
+        crop: bool = False,
+        **options: Any,
+    ):
+        require("test_size" not in options, "data.test_size: this data has an official test set")
         super().__init__(val_size=val_size, **options)
-        self.data_dir = data_dir
+        self.data_dir, self.crop = data_dir, crop
         self.raw = Path(data_dir, self.source.__name__, "raw")
         self.archives = [name for name, _ in self.source.resources]
 
@@ -63,16 +73,21 @@ class IdxData(ImageData):
         return dataset.data[:, None], dataset.targets
 
     @cached_property
-    def training_set(self) -> tuple[Tensor, Tensor]:
-        return self.load(train=True)
+    def everything(self) -> tuple[Tensor, Tensor, int]:
+        """The official training set and then the test set, and the first one's size."""
+        (x, y), (test_x, test_y) = self.load(train=True), self.load(train=False)
+        return torch.cat([x, test_x]), torch.cat([y, test_y]), len(y)
+
+    @cached_property
+    def pool(self) -> Pool:
+        x, y, first = self.everything
+        ids = np.array([pixel_id(picture) for picture in x.numpy()], dtype=np.uint64)
+        return Pool(y.numpy(), ids, {"train": np.arange(first), "test": np.arange(first, len(y))})
 
     def samples(self, split: str) -> Samples:
-        x, y = self.load(train=False) if split == "test" else self.training_set
-        if split != "test":
-            indices = self.split(stratified_order(y, self.split_seed), len(y))[split]
-            x, y = x[indices], y[indices]
-        device = "cpu" if self.num_workers else device_of(self)
-        return Samples(x.to(device), y.to(device), self.to_input)
+        (x, y, _), indices = self.everything, self.splits[split]
+        device = device_of(self) if self.num_workers == 0 else "cpu"
+        return Samples(x[indices].to(device), y[indices].to(device), self.to_input)
 
     def read(self, path: str) -> Tensor:
-        return to_pixels(open_picture(path, SIDE), SIDE, channels=1)
+        return to_pixels(open_picture(path, SIDE), SIDE, 1, self.crop)

@@ -1,7 +1,13 @@
 """What a DataModule tells the library about itself."""
 
 from dataclasses import asdict, dataclass, fields
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
+
+
+@runtime_checkable
+class Preprocesses(Protocol):
+    def to_input(self, raw: Any) -> Any:
+        """A batch of raw samples as the model takes it. `predict` and `export` apply it too."""
 
 
 @dataclass
@@ -15,13 +21,20 @@ class DataInfo:
     classes: list[str] | None = None
     columns: list[str] | None = None  # the inputs' names, for a table
     fingerprint: str | None = None  # changes when the data's files do
+    targets: list[str] | None = None  # the outputs' names, for a regression
+    fitted: dict[str, Any] | None = None  # preprocessing that was learnt from the training data
     has_test_set: bool = True
     splittable: bool = True  # whether several processes can share the training data
 
     @classmethod
     def of(cls, data: object) -> "DataInfo":
         found = {field.name: getattr(data, field.name, None) for field in fields(cls)}
-        for name in ("input_shape", "classes", "columns"):  # may be a tuple, a range or an array
+        for name in (
+            "input_shape",
+            "classes",
+            "columns",
+            "targets",
+        ):  # may be a tuple, a range or an array
             if (values := found[name]) is not None:
                 found[name] = values.tolist() if hasattr(values, "tolist") else list(values)
         return cls(**{name: value for name, value in found.items() if value is not None})

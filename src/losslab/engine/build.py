@@ -6,24 +6,29 @@ from inspect import Parameter
 import torch
 from pytorch_lightning import LightningDataModule, LightningModule
 from pytorch_lightning.utilities.model_helpers import is_overridden
+from torchmetrics import Metric
 
 from losslab.config import Config
 from losslab.config.arguments import all_parameters, check_arguments, parameters_of
-from losslab.config.settings import DATA_PATHS
 from losslab.data.info import DataInfo
+from losslab.data.splits import SplitData
 from losslab.engine.make import make, target_of
 from losslab.engine.speed import flush_denormals
 from losslab.errors import UsageError, require
 from losslab.loop.random_state import seed_all
 from losslab.models import OptimizerConfig
 from losslab.models.supervised import Supervised
-from losslab.runs.folder import Run
 
 
 def build_data(config: Config) -> LightningDataModule:
     flush_denormals()
     seed_all(config["seed"])
-    return make("data", config["data"], LightningDataModule)
+    augment = config.get("augment") and make("augment", config["augment"])
+    if augment:
+        takes = all_parameters(target_of("data", config["data"]))
+        require("augment" in takes, f"augment needs pictures, and not {config['data']['_target_']}")
+    offered = {"augment": augment} if augment else {}
+    return make("data", config["data"], LightningDataModule, **offered)
 
 
 def describe_data(config: Config, data: LightningDataModule, known: DataInfo) -> DataInfo:
@@ -40,6 +45,8 @@ def describe_data(config: Config, data: LightningDataModule, known: DataInfo) ->
     learns = is_overridden("setup", data) or is_overridden("prepare_data", data)
     if learns and (lacking or (known.columns and not info.columns)):
         other = build_data(config)
+        if isinstance(other, SplitData) and isinstance(data, SplitData):
+            other.memory = data.memory
         other.prepare_data()
         other.setup("fit")
         info = DataInfo.of(other)
@@ -62,17 +69,32 @@ def build_model(config: Config, info: DataInfo) -> LightningModule:
         elif name in takes and takes[name].default is Parameter.empty:
             require(node.get(name), f"{mismatch}, which does not give model.{name}")
 
-    offered: Config = from_data | {"optimizer": build_optimizer_config(config.get("optimizer"))}
+    offered: Config = from_data | {
+        "data_info": info,
+        "optimizer": build_optimizer_config(config.get("optimizer")),
+    }
     if takes_scheduler(config):
         offered["scheduler"] = make("scheduler", config["scheduler"])
     seed_all(config["seed"])
     model = make("model", node, LightningModule, **{k: v for k, v in offered.items() if v})
+    metrics = {
+        name: make(f"metrics.{name}", each, Metric, **sizes_for_metrics(info))
+        for name, each in (config.get("metrics") or {}).items()
+        if each
+    }
+    own = f"metrics needs a Classifier or a Regressor: {type(model).__name__} logs its own"
+    require(isinstance(model, Supervised) or not metrics, own)
     if isinstance(model, Supervised):
+        model.add_metrics(metrics)
         try:
             model.check_data(info)
         except ValueError as error:
             raise UsageError(f"{mismatch}: {error}") from error
     return model
+
+
+def sizes_for_metrics(info: DataInfo) -> Config:
+    return {"num_classes": len(info.classes)} if info.classes else {}
 
 
 def build_optimizer_config(node: Config | None) -> OptimizerConfig:
@@ -111,19 +133,3 @@ def explain_mismatch(config: Config, model: LightningModule, error: Exception) -
             ):  # batch sizes differ
                 reason = str(error).partition("\n")[0]
                 raise UsageError(f"{describe_mismatch(config)}: {reason}") from error
-
-
-def check_same_data(run: Run, info: DataInfo, overrides: Config) -> None:
-    """One added file shifts a seeded split, which would put training samples in the test set."""
-    saved, current = run.data_info().to_json(), info.to_json()
-    for name in ("classes", "columns", "input_shape"):
-        then, now = saved.get(name), current.get(name)
-        differ = f"data: the run has the {name} {str(then)[:200]}, and this data {str(now)[:200]}"
-        require(not saved or then == now, differ)
-    on_purpose = overrides.keys() & {"data", *DATA_PATHS}
-    key = "data.file=FILE" if "file" in run.config()["data"] else "data.root=DIR"
-    require(
-        on_purpose or not saved or saved.get("fingerprint") == info.fingerprint,
-        f"the data's files have changed since {run.path} was trained. "
-        f"To use them anyway, name them with {key}",
-    )

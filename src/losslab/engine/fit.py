@@ -12,11 +12,13 @@ from losslab.analysis.names import usual_names
 from losslab.callbacks import Checkpoints
 from losslab.config import Config
 from losslab.data.info import DataInfo
-from losslab.engine.build import build_data, build_model, describe_data, explain_mismatch
+from losslab.engine.build import build_model, describe_data, explain_mismatch
 from losslab.engine.environment import environment
+from losslab.engine.input_ranges import InputRanges
 from losslab.engine.launch import worker_ranks
 from losslab.engine.optimizer_check import OptimizerCheck
 from losslab.engine.outcome import Outcome
+from losslab.engine.recall import check_same_split, recalled_data, remember
 from losslab.engine.speed import threads_for
 from losslab.engine.trainers import build_tester, build_trainer
 from losslab.engine.weights import BestWeights, builds_late, load_weights, open_checkpoint
@@ -31,11 +33,12 @@ log = logging.getLogger(__name__)
 def fit(config: Config, run: Run, outcome: Outcome | None, overrides: Sequence[str] = ()) -> None:
     """Continues from the run's last checkpoint if it has one. Only rank 0 has an `outcome`."""
     checkpoint = run.last if run.last.exists() else None
-    data = build_data(config)
+    data = recalled_data(config, run)
     info = describe_data(config, data, run.data_info())
     model = build_model(config, info)
     start = Start(config, run, model)
-    trainer = build_trainer(config, run, start, OptimizerCheck(config, overrides))
+    watchers = [InputRanges(run)] if InputRanges.are_needed(data) else []
+    trainer = build_trainer(config, run, start, OptimizerCheck(config, overrides), *watchers)
     if trainer.world_size > 1:
         full_batch = "this data is one full batch and cannot be split: use trainer.devices=1"
         require(info.splittable, full_batch)
@@ -66,7 +69,7 @@ def fit(config: Config, run: Run, outcome: Outcome | None, overrides: Sequence[s
                 log.info("best.ckpt holds SWA's average, and the closing metrics are its own")
                 outcome.metrics |= validate(config, run, model, data)
             if config["test"] and can_test(config, model, data):
-                outcome.metrics |= test(config, run, model, data)
+                outcome.metrics |= test(config, BestWeights(run), model, data)
 
 
 class Start(Callback):
@@ -87,6 +90,9 @@ class Start(Callback):
                 raise UsageError(f"init_from: {error}") from error
 
     def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
+        data = declared(trainer).datamodule
+        if self.config["init_from"] and not self.run.last.exists() and data:
+            check_same_split(Run.open(self.config["init_from"]).config(), self.config, data)
         self.initialise(module)
         if self.config["compile"]:
             # In place, which keeps the checkpoint's keys. A step may call a child, not `forward`.
@@ -94,7 +100,8 @@ class Start(Callback):
                 if any(True for _ in part.parameters()):
                     part.compile()
         if trainer.is_global_zero:
-            self.run.save_data_info(DataInfo.of(declared(trainer).datamodule))
+            self.run.save_data_info(DataInfo.of(data))
+            remember(self.config, self.run, data)
             size = sum(each.numel() for each in module.parameters() if not is_lazy(each))
             devices = f"{trainer.world_size} x " * (trainer.world_size > 1) + module.device.type
             name = type(module).__name__
@@ -109,11 +116,15 @@ def can_test(config: Config, model: LightningModule, data: LightningDataModule) 
 
 
 def test(
-    config: Config, run: Run, model: LightningModule, data: LightningDataModule, *more: Callback
+    config: Config,
+    best: BestWeights,
+    model: LightningModule,
+    data: LightningDataModule,
+    *more: Callback,
 ) -> dict[str, float]:
     """The best checkpoint's metrics."""
     seed_all(config["seed"])
-    results = build_tester(config, BestWeights(run), *more).test(model, data, verbose=False)
+    results = build_tester(config, best, *more).test(model, data, verbose=False)
     return {name: value for result in results for name, value in result.items()}
 
 

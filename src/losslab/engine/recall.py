@@ -1,0 +1,106 @@
+"""Gives the data what its run has seen before, so that no score includes it."""
+
+import logging
+import re
+from dataclasses import replace
+
+import numpy as np
+from pytorch_lightning import LightningDataModule
+
+from losslab.config import Config
+from losslab.config.settings import DATA_PATHS
+from losslab.data.info import DataInfo
+from losslab.data.memory import Memory
+from losslab.data.splits import SplitData
+from losslab.engine.build import build_data
+from losslab.errors import Failure, UsageError, require
+from losslab.runs.folder import Run
+
+log = logging.getLogger(__name__)
+SPLIT_KEY = re.compile(r"split|seed|fold|(train|val|test).*(size|share|frac|ratio)")
+FORMAT_1_SCALE = {"levels": "full"}  # it took deep pictures to use all their bits
+
+
+def recalled_data(config: Config, run: Run) -> LightningDataModule:
+    """The config's data, which knows what the run, or else its `init_from`, has seen."""
+    data, memory = build_data(config), recall(config, run)
+    if isinstance(data, SplitData):
+        data.memory = memory
+    return data
+
+
+def recall(config: Config, run: Run) -> Memory:
+    if run.memory_file.exists() or run.last.exists():
+        return memory_of(run, config)
+    if config["init_from"]:
+        return replace(memory_of(Run.open(config["init_from"]), config), is_own=False)
+    return Memory()
+
+
+def remember(config: Config, run: Run, data: LightningDataModule | None) -> None:
+    """Before the first step, and again when a run is resumed."""
+    memory = data.memory if isinstance(data, SplitData) else recall(config, run)
+    if isinstance(data, SplitData) and data.pool:
+        data.check_splits()
+        memory = memory.merged(data.pool.memory_of(data.splits))
+    run.save_memory(memory)
+
+
+def memory_of(run: Run, config: Config) -> Memory:
+    """A run of format 1 kept none, but its split can be drawn again while its files are there."""
+    if memory := run.memory():
+        return memory
+    saved, empty = run.config(), Memory(fitted=FORMAT_1_SCALE, is_own=True)
+    # Its own folder of data may have moved, so the one in use is tried too.
+    moved = {
+        k: v for k, v in config["data"].items() if k in ("root", "data_dir") and k in saved["data"]
+    }
+    for node in (saved["data"], saved["data"] | moved):
+        try:
+            data = build_data(saved | {"data": node})
+            if not isinstance(data, SplitData):
+                return empty
+            data.prepare_data()
+            if not data.pool:
+                return empty
+            if data.fingerprint == run.data_info().fingerprint:
+                # It took copies for different samples.
+                splits = data.draw_splits(replace(data.pool, ids=np.arange(len(data.pool.ids))))
+                return data.pool.memory_of(splits).merged(empty)
+        except Failure:
+            continue
+    lost = f"{run.path} has no record of its samples, and its files have changed or gone"
+    same_place = saved["data"].get("root") == config["data"].get("root")
+    require(not same_place, f"{lost}, so a score on these could include its training data")
+    log.warning("%s. Any of them that this data holds too will flatter the score", lost)
+    return empty
+
+
+def check_same_split(saved: Config, config: Config, data: LightningDataModule) -> None:
+    """Data that does not say which sample is which must be split as it was."""
+    if isinstance(data, SplitData) and data.pool:
+        return
+    then, now = saved["data"], config["data"]
+    if all(then.get(key) == now.get(key) for key in ("_target_", "root", "file")):
+        for key in then.keys() & now.keys():
+            if SPLIT_KEY.search(key) and then[key] != now[key]:
+                raise UsageError(
+                    f"data.{key}={now[key]} could score samples that the weights were trained on: "
+                    f"their run has data.{key}={then[key]}"
+                )
+
+
+def check_same_data(run: Run, data: LightningDataModule, info: DataInfo, overrides: Config) -> None:
+    saved, current = run.data_info().to_json(), info.to_json()
+    for name in ("classes", "columns", "input_shape"):
+        then, now = saved.get(name), current.get(name)
+        differ = f"data: the run has the {name} {str(then)[:200]}, and this data {str(now)[:200]}"
+        require(not saved or then == now, differ)
+    # Without a record of the samples, one added file could shift training data into a score.
+    if saved and saved.get("fingerprint") != info.fingerprint and not isinstance(data, SplitData):
+        key = "data.file=FILE" if "file" in run.config()["data"] else "data.root=DIR"
+        require(
+            overrides.keys() & {"data", *DATA_PATHS},
+            f"the data's files have changed since {run.path} was trained. "
+            f"To use them anyway, name them with {key}",
+        )
