@@ -4,6 +4,8 @@ defaults:
   - hydra_settings
   - data: ???
   - model: ???
+  - augment: none
+  - metrics: none
   - optimizer: adam
   - scheduler: none
   - callbacks: default

@@ -11,18 +11,9 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from losslab.data.batches import FullBatch, Samples, batches
 from losslab.data.image_folder import ImageFolderData
-from losslab.data.splits import stratified_order, take_fold
+from losslab.data.pictures import open_picture, to_pixels
+from losslab.data.splits import stratified_order
 from losslab.errors import UsageError
-
-LABELS = st.lists(st.integers(0, 4), min_size=5, max_size=80).map(torch.tensor)
-
-
-@given(LABELS, st.integers(0, 9), st.integers(2, 5))
-def test_folds_validate_each_sample_exactly_once(labels, seed, folds):
-    parts = [take_fold(stratified_order(labels, seed), folds, fold) for fold in range(folds)]
-    everything = list(range(len(labels)))
-    assert sorted(torch.cat([val for _, val in parts]).tolist()) == everything
-    assert all(sorted(torch.cat(part).tolist()) == everything for part in parts)
 
 
 def test_a_split_keeps_the_class_proportions():
@@ -77,7 +68,7 @@ def test_class_folders_are_split_by_the_split_seed_alone(tmp_path):
 
 def test_given_splits_are_kept_and_must_agree_on_classes(tmp_path):
     make_pictures(tmp_path / "Train")
-    make_pictures(tmp_path / "valid", count=3)
+    make_pictures(tmp_path / "valid", count=3, seed=1)
     data = ImageFolderData(str(tmp_path))
     assert [len(data.samples(split)) for split in ("train", "val", "test")] == [20, 6, 0]
     make_pictures(tmp_path / "test", classes=("dark", "grey"))
@@ -100,9 +91,69 @@ def test_given_splits_are_kept_and_must_agree_on_classes(tmp_path):
 )
 def test_ordinary_pictures_keep_their_colour(image, name, expected):
     image.save(name)
-    pixels = ImageFolderData(".", size=4, channels=3).read(name)
+    pixels = to_pixels(open_picture(name, 4, "full"), 4, 3)
     assert pixels.shape == (3, 4, 4)
     assert pixels[:, 2, 2].tolist() == pytest.approx(expected, abs=2)
+
+
+@pytest.mark.parametrize(
+    ("kind", "low", "high", "ending"),
+    [(np.uint16, 0, 4095, "png"), (np.int32, 0, 255, "tif"), (np.float32, -1000, 3000, "tif")],
+)
+def test_deep_pictures_keep_their_contrast_on_one_scale(tmp_path, kind, low, high, ending):
+    ramp = np.linspace(0, 1, 1024).reshape(32, 32)
+    for name, share in (("dim", 0.5), ("full", 1.0)):
+        (tmp_path / name).mkdir()
+        for index in range(5):
+            pixels = (low + np.roll(ramp, index) * share * (high - low)).astype(kind)
+            Image.fromarray(pixels).save(tmp_path / name / f"{index}.{ending}")
+    data = ImageFolderData(str(tmp_path), size=32)
+    dim, full = (data.read(f"{name}/0.{ending}") for name in ("dim", "full"))
+    assert len(full.unique()) > 250 and int(dim.max()) == pytest.approx(128, abs=1)
+
+
+def test_a_crop_takes_the_middle_square():
+    image = Image.new("L", (90, 30), 0)
+    image.paste(200, (28, 0, 62, 30))
+    assert to_pixels(image, 10, 1, crop=True).unique().tolist() == [200]
+
+
+@pytest.mark.parametrize(("cache_mb", "again"), [(1, 0), (10 * 64 / 10**6, 6), (0, 16)])
+def test_pictures_within_the_budget_are_decoded_once_also_by_workers(tmp_path, cache_mb, again):
+    class Counting(ImageFolderData):
+        def read(self, path):
+            with Path("reads").open("a") as file:
+                file.write(".")
+            return super().read(path)
+
+    root = str(make_pictures(tmp_path / "pictures"))
+    loader = Counting(root, cache_mb=cache_mb, size=8, batch_size=4, num_workers=2).loader("train")
+    first, second = (torch.cat([x for x, _ in loader]).unique(dim=0) for _ in range(2))
+    assert torch.equal(first, second) and len(Path("reads").read_text()) == 16 + again
+
+
+def test_augmentation_is_drawn_for_each_picture_and_only_in_training(tmp_path):
+    def brighten(picture):
+        return torch.full_like(picture, int(torch.randint(256, ())))
+
+    root = str(make_pictures(tmp_path / "pictures"))
+    plain, data = (ImageFolderData(root, size=8, augment=each) for each in (None, brighten))
+    [(x, _)] = data.loader("train")
+    assert len(x.unique()) > 10 and all(len(picture.unique()) == 1 for picture in x)
+    torch.testing.assert_close(list(data.loader("val")), list(plain.loader("val")))
+
+
+@pytest.mark.parametrize("augment", ["light", "standard"])
+def test_a_shipped_augmentation_changes_training_on_any_pictures(train, classifier, augment):
+    assert train(f"augment={augment}").history() != classifier.history()
+    refused = train(f"experiment=toy_table augment={augment}", status=2, folder="table")
+    assert "augment needs pictures" in refused.output.err
+
+
+def test_a_format_that_is_left_out_is_named(train, tmp_path):
+    make_pictures(tmp_path / "pictures")
+    Path("pictures/dark/scan.DCM").touch()
+    assert "1 .dcm" in train("data=image_folder data.root=pictures data.num_workers=0").output.err
 
 
 def test_a_rotated_photo_is_turned_upright():
@@ -111,7 +162,7 @@ def test_a_rotated_photo_is_turned_upright():
     Image.fromarray(np.repeat([[255] * 8 + [0] * 8], 16, 0).astype(np.uint8)).save(
         "a.jpg", exif=exif
     )
-    pixels = ImageFolderData(".", size=16).read("a.jpg")[0]
+    pixels = to_pixels(open_picture("a.jpg", 16), 16, 1)[0]
     assert pixels[0].min() > 240 and pixels[-1].max() < 15
 
 

@@ -20,8 +20,16 @@ def unchanged(value: Any) -> Any:
 class Samples(Dataset[Batch]):
     """Inputs and targets. `transform` is applied to a whole batch of inputs."""
 
-    def __init__(self, x: Any, y: Tensor, transform: Callable[[Tensor], Tensor] = unchanged):
-        self.x, self.y, self.transform = x, y, transform
+    names: Any = None  # what `evaluate` calls each sample, such as its file
+
+    def __init__(
+        self,
+        x: Any,
+        y: Tensor,
+        transform: Callable[[Tensor], Tensor] = unchanged,
+        names: Any = None,
+    ):
+        self.x, self.y, self.transform, self.names = x, y, transform, names
 
     def __len__(self) -> int:
         return len(self.y)
@@ -80,6 +88,12 @@ class SeededBatches(Dataset[Batch]):
         if isinstance(self.dataset, Samples):
             return self.dataset.__getitems__(indices)
         return [self.dataset[index] for index in indices]
+
+
+def samples_of(loader: object) -> Samples | None:
+    dataset = loader.dataset if isinstance(loader, DataLoader | FullBatch) else None
+    dataset = dataset.dataset if isinstance(dataset, SeededBatches) else dataset
+    return dataset if isinstance(dataset, Samples) else None
 
 
 def can_skip(loader: object) -> bool:

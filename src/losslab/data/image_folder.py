@@ -2,19 +2,34 @@
 
 import hashlib
 import logging
+import math
+import mmap
 import os
-from functools import cached_property
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.data import get_worker_info
 
 from losslab.data.batches import Batch, Samples
 from losslab.data.images import ImageData
-from losslab.data.pictures import find_pictures, is_picture, is_visible
-from losslab.data.splits import count, stratified_order
+from losslab.data.pictures import (
+    find_pictures,
+    is_picture,
+    is_visible,
+    open_picture,
+    report_skipped,
+    survey,
+    to_pixels,
+)
+from losslab.data.splits import Pool, Splits
 from losslab.errors import require
 
 log = logging.getLogger(__name__)
@@ -22,22 +37,53 @@ SPLIT_NAMES = {"train": "train", "training": "train", "test": "test", "testing":
 SPLIT_NAMES |= dict.fromkeys(["val", "valid", "validation"], "val")
 
 
+AUGMENTED_SIDE = 8 / 7  # of `size`: training pictures are kept larger, so that crops stay sharp
+# Sending a batch from a worker costs twice what augmenting it does, so it takes more to gain.
+FEW_CORES = 4
+SMALL_SIDE = 64  # below it, decoding is mostly Python, which threads do not speed up
+
+
 class Listing(NamedTuple):
     classes: list[str]
     files: list[str]
-    labels: Tensor
-    given: dict[str, Tensor]  # the indices under each split's folder
+    labels: np.ndarray
+    given: Splits  # the indices under each split's folder
 
 
 class ImageFolderData(ImageData):
-    def __init__(self, root: str, test_size: int | float = 0.1, **options: Any) -> None:
+    def __init__(
+        self, root: str, crop: bool = False, cache_mb: float = 4000, **options: Any
+    ) -> None:
         super().__init__(**options)
-        self.root, self.test_size = Path(root), test_size
+        require(cache_mb >= 0, "data.cache_mb must be 0 or more")
+        self.root, self.crop, self.cache_bytes = Path(root), crop, int(cache_mb * 10**6)
+        self.caches: dict[str, PictureFiles] = {}
 
     @cached_property
     def listing(self) -> Listing:
         """Lazy, because `predict` runs without the training data."""
         return list_folder(self.root)
+
+    @cached_property
+    def surveyed(self) -> list[tuple[int, list[float] | None]]:
+        files = self.listing.files
+        parts = [files[start : start + 256] for start in range(0, len(files), 256)]
+        with ThreadPoolExecutor(self.cores()) as threads:
+            return [*chain(*threads.map(lambda part: [*map(survey, part)], parts))]
+
+    @cached_property
+    def pool(self) -> Pool:
+        ids = np.array([each for each, _ in self.surveyed], dtype=np.uint64)
+        return Pool(self.listing.labels, ids, self.listing.given, classes=self.classes)
+
+    @cached_property
+    def fitted(self) -> dict[str, Any]:
+        """One scale for all pictures of more than 8 bits, from those for training."""
+        known = self.memory.fitted or {}
+        if known.get("levels") or (known and self.memory.is_own):
+            return {"levels": known.get("levels")}
+        ends = np.array([e for at in self.splits["train"] if (e := self.surveyed[at][1])])
+        return {"levels": [ends.min().item(), ends.max().item()] if len(ends) else None}
 
     @property
     def classes(self) -> list[str]:
@@ -52,32 +98,83 @@ class ImageFolderData(ImageData):
     def has_test_set(self) -> bool:
         return len(self.splits["test"]) > 0
 
-    @cached_property
-    def splits(self) -> dict[str, Tensor]:
-        _, files, labels, given = self.listing
-        pool = given.get("train", torch.arange(0 if given else len(files)))
-        order = pool[stratified_order(labels[pool], self.split_seed)] if len(pool) else pool
-        held_out = 0 if given else count("test_size", self.test_size, len(pool))
-        test = given.get("test", order[:held_out])
-        if held_out == len(pool):  # only for testing
-            return {"train": pool[:0], "val": pool[:0], "test": test}
-        return self.split(order[held_out:], len(pool), given.get("val")) | {"test": test}
+    def read(self, path: str, side: int | None = None) -> Tensor:
+        side = side or self.size
+        picture = open_picture(path, side, self.fitted["levels"])
+        return to_pixels(picture, side, self.channels, self.crop)
 
     def samples(self, split: str) -> Samples:
-        indices = self.splits[split]
-        # One array, because each worker would end up copying a list of strings.
-        files = np.array([self.listing.files[index] for index in indices.tolist()])
-        return PictureFiles(files, self.listing.labels[indices], self)
+        if split not in self.caches:
+            indices, side = self.splits[split], self.side(split)
+            # The budget goes to training first. The test set is read once anyway.
+            spent = (
+                0 if split == "train" else self.picture_bytes("train") * len(self.splits["train"])
+            )
+            room = 0 if split == "test" else max(0, self.cache_bytes - spent)
+            # One array, because each worker would end up copying a list of strings.
+            files = np.array([self.listing.files[index] for index in indices])
+            labels = torch.from_numpy(self.listing.labels[indices])
+            shape = (min(len(files), room // self.picture_bytes(split)), side, side, self.channels)
+            read = partial(self.read, side=side) if side != self.size else self.read
+            self.caches[split] = PictureFiles(
+                files, labels, read, self.to_input, shape, self.cores()
+            )
+        return self.caches[split]
+
+    def workers_for(self, samples: Samples) -> int:
+        is_kept = isinstance(samples, PictureFiles) and len(samples.is_kept) == len(samples)
+        if self.num_workers is None and is_kept and self.cores() <= FEW_CORES:
+            return 0
+        return super().workers_for(samples)
+
+    def side(self, split: str) -> int:
+        larger = split == "train" and self.augment and self.crop
+        return round(self.size * AUGMENTED_SIDE) if larger else self.size
+
+    def picture_bytes(self, split: str) -> int:
+        return self.channels * self.side(split) ** 2
 
 
 class PictureFiles(Samples):
-    def __init__(self, files: np.ndarray, labels: Tensor, data: ImageData) -> None:
-        super().__init__(files, labels, data.to_input)
-        self.read = data.read
+    """Decodes each picture when it is first asked for, and keeps as many as `shape` has room for."""
+
+    def __init__(
+        self,
+        files: np.ndarray,
+        labels: Tensor,
+        read: Callable[[str], Tensor],
+        transform: Callable[[Tensor], Tensor],
+        shape: tuple[int, ...],
+        threads: int,
+    ) -> None:
+        super().__init__(files, labels, transform, names=files)
+        self.threads = threads
+        self.read, self.pixels, self.is_kept = read, shared_bytes(shape), shared_bytes(shape[:1])
+
+    def picture(self, index: int) -> Tensor:  # -> (height, width, channels)
+        if index >= len(self.is_kept):
+            return self.read(str(self.x[index])).permute(1, 2, 0)
+        if not self.is_kept[index]:
+            self.pixels[index] = self.read(str(self.x[index])).permute(1, 2, 0).numpy()
+            self.is_kept[index] = 1
+        return torch.from_numpy(self.pixels[index])
 
     def gather(self, indices: list[int]) -> Batch:
-        pixels = torch.stack([self.read(str(self.x[index])) for index in indices])
-        return self.transform(pixels), self.y[indices]
+        is_kept = max(indices) < len(self.is_kept) and self.is_kept[indices].all()
+        if is_kept or get_worker_info() or self.pixels.shape[1] < SMALL_SIDE:
+            pictures = [self.picture(index) for index in indices]
+        else:
+            with ThreadPoolExecutor(self.threads) as threads:  # Pillow lets them run side by side
+                pictures = list(threads.map(self.picture, indices))
+        # Channels last in memory, where torchvision resizes uint8 faster.
+        pixels = torch.stack(pictures).permute(0, 3, 1, 2)
+        return self.transform(pixels).contiguous(), self.y[indices]
+
+
+def shared_bytes(shape: tuple[int, ...]) -> np.ndarray:
+    """Zeros that forked workers share, and that take memory only once they are written."""
+    size = math.prod(shape)
+    return np.frombuffer(mmap.mmap(-1, max(1, size)), np.uint8, size).reshape(shape)
 
 
 def subfolders(folder: Path) -> list[Path]:
@@ -103,16 +200,19 @@ def list_folder(root: Path) -> Listing:
     require(len(classes) >= 2, f"data.root: {tops[0]} needs a folder for each of 2 or more classes")
     files: list[str] = []
     labels: list[int] = []
-    given = {}
+    given, skipped = {}, Counter[str]()
     for top in tops:
         differing = sorted(set(classes) ^ {folder.name for folder in subfolders(top)})
         require(not differing, f"{tops[0]} and {top} differ in the classes {', '.join(differing)}")
         start = len(files)
         for label, name in enumerate(classes):
-            found = find_pictures(top / name)
+            found = find_pictures(top / name, skipped)
+            if not found:
+                report_skipped(skipped)
             require(found, f"{top / name} holds no pictures")
             files += found
             labels += [label] * len(found)
         if splits:
-            given[SPLIT_NAMES[top.name.lower()]] = torch.arange(start, len(files))
-    return Listing(classes, files, torch.tensor(labels), given)
+            given[SPLIT_NAMES[top.name.lower()]] = np.arange(start, len(files))
+    report_skipped(skipped)
+    return Listing(classes, files, np.array(labels), given)

@@ -1,19 +1,25 @@
-"""What image data sets share: sizes, splits, folds and preprocessing."""
+"""What image data sets share: sizes, augmentation, workers and preprocessing."""
 
+import copy
+import math
+import os
+from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
-from pytorch_lightning import LightningDataModule
 from torch import Tensor
 
 from losslab.data.batches import Samples, batches
 from losslab.data.pictures import open_picture, to_pixels
-from losslab.data.splits import count, take_fold
+from losslab.data.splits import SplitData
 from losslab.errors import require
 
+MAX_WORKERS = 16
 
-class ImageData(LightningDataModule):
+
+class ImageData(SplitData):
     """A subclass gives `classes` and `samples`."""
 
     def __init__(
@@ -21,40 +27,19 @@ class ImageData(LightningDataModule):
         size: int = 28,
         channels: Literal[1, 3] = 1,
         batch_size: int = 32,
-        num_workers: int = 0,
-        train_size: int | float | None = None,
-        val_size: int | float = 0.1,
-        split_seed: int = 0,
-        folds: int | None = None,
-        fold: int | None = None,
+        num_workers: int | None = 0,
+        augment: Callable[[Tensor], Tensor] | None = None,
+        **options: Any,
     ) -> None:
-        super().__init__()
+        super().__init__(**options)
         require(batch_size >= 1, f"data.batch_size must be 1 or more, not {batch_size}")
-        require(num_workers >= 0, "data.num_workers must be 0 or more")
+        require((num_workers or 0) >= 0, "data.num_workers must be 0 or more")
         require(1 <= size <= 4096, "data.size must be from 1 to 4096")
-        require((folds is None) == (fold is None), "data.folds and data.fold go together")
-        if folds is not None:
-            require(folds >= 2, "data.folds must be 2 or more")
-            require(fold in range(folds), f"data.fold must be from 0 to {folds - 1}")
         self.size, self.channels, self.input_shape = size, channels, [channels, size, size]
-        self.batch_size, self.num_workers = batch_size, num_workers
-        self.train_size, self.val_size, self.split_seed = train_size, val_size, split_seed
-        self.folds, self.fold = folds, fold
+        self.batch_size, self.num_workers, self.augment = batch_size, num_workers, augment
 
     def samples(self, split: str) -> Samples:
         raise NotImplementedError
-
-    def split(self, order: Tensor, total: int, val: Tensor | None = None) -> dict[str, Tensor]:
-        """Train and val indices from shuffled `order`, where `val` is not given ready-made."""
-        if self.folds is not None and self.fold is not None:
-            order = order if val is None else torch.cat([order, val])
-            order, val = take_fold(order, self.folds, self.fold)
-        elif val is None:
-            held_out = count("val_size", self.val_size, total)
-            val, order = order[:held_out], order[held_out:]
-        if self.train_size is not None:
-            order = order[: count("train_size", self.train_size, len(order))]
-        return {"train": order, "val": val}
 
     def read(self, path: str) -> Tensor:
         """A picture file as uint8 pixels, for `to_input`."""
@@ -67,19 +52,31 @@ class ImageData(LightningDataModule):
             x = F.interpolate(x, self.size, mode="bilinear", antialias=x.shape[-1] > self.size)
         return x if x.shape[1] == self.channels else x.repeat(1, self.channels, 1, 1)
 
+    def cores(self) -> int:
+        """This rank's share of the machine's."""
+        count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        ranks = self.trainer.num_devices if self.trainer else 1
+        return max(1, min((count or 1) // ranks, MAX_WORKERS))
+
+    def workers_for(self, samples: Samples) -> int:
+        if self.num_workers is None:
+            return min(self.cores(), math.ceil(len(samples) / self.batch_size))
+        return self.num_workers
+
     def loader(self, split: str) -> Any:
         samples = self.samples(split)
-        require(
-            len(samples) or split != "train",
-            "data.val_size or data.train_size leaves no training data",
-        )
-        return batches(samples, self.batch_size, split == "train", self.num_workers)
+        if split == "train" and self.augment:
+            samples = copy.copy(samples)
+            samples.transform = partial(augmented, self.augment, samples.transform)
+        return batches(samples, self.batch_size, split == "train", self.workers_for(samples))
 
-    def train_dataloader(self) -> Any:
-        return self.loader("train")
 
-    def val_dataloader(self) -> Any:
-        return self.loader("val")
-
-    def test_dataloader(self) -> Any:
-        return self.loader("test")
+def augmented(
+    augment: Callable[[Tensor], Tensor], then: Callable[[Tensor], Tensor], pixels: Tensor
+) -> Tensor:
+    """One picture at a time, as a torchvision transform draws once for whatever it is given."""
+    changed = torch.stack([augment(picture) for picture in pixels])
+    require(
+        changed.dtype == pixels.dtype, "augment must leave pixels as uint8: scaling comes after"
+    )
+    return then(changed)

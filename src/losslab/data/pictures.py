@@ -1,18 +1,29 @@
 """Finding and decoding picture files."""
 
+import logging
 import os
 import re
+from collections import Counter
+from functools import partial
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import torch
 from PIL import Image, ImageOps
 from torch import Tensor
 
+from losslab.data.memory import content_id, pixel_id
 from losslab.errors import Failure
 
 # HEIC is listed so that such a picture is named as unreadable, and not silently left out.
 SUFFIX = re.compile(r"\.(avif|bmp|gif|heic|jfif|jpe?g|p[gp]m|png|tiff?|webp)$", re.IGNORECASE)
+NOT_PICTURES = {"", ".csv", ".db", ".ini", ".json", ".md", ".txt", ".xml", ".yaml"}
+OUTLIERS = 0.1  # percent of a deep picture's pixels, at each end, that do not set the scale
+log = logging.getLogger(__name__)
+
+# The values that become 0 and 255 in pictures of more than 8 bits. None guesses for each picture.
+Levels = list[float] | Literal["full"] | None
 
 
 class UnreadablePicture(Failure):
@@ -29,7 +40,8 @@ def is_picture(name: str) -> bool:
     return is_visible(name) and bool(SUFFIX.search(name))
 
 
-def find_pictures(folder: Path) -> list[str]:
+def find_pictures(folder: Path, skipped: Counter[str]) -> list[str]:
+    """`skipped` counts the other files, by their ending."""
     found, seen = [], set()
     for parent, children, files in os.walk(folder, followlinks=True):
         if (real := os.path.realpath(parent)) in seen:  # a link back up the tree
@@ -38,10 +50,47 @@ def find_pictures(folder: Path) -> list[str]:
         seen.add(real)
         children[:] = sorted(filter(is_visible, children))
         found += [f"{parent}/{name}" for name in sorted(files) if is_picture(name)]
+        others = (name for name in files if is_visible(name) and not is_picture(name))
+        skipped.update(Path(name).suffix.lower() for name in others)
     return found
 
 
-def open_picture(path: str, at_least: int) -> Image.Image:
+def report_skipped(skipped: Counter[str]) -> None:
+    kinds = [f"{n} {ending}" for ending, n in skipped.most_common() if ending not in NOT_PICTURES]
+    if kinds:
+        log.warning("Left out, as we do not read their format: %s files", ", ".join(kinds[:9]))
+
+
+def is_deep(image: Image.Image) -> bool:
+    return image.mode.startswith(("I", "F"))
+
+
+def survey(path: str) -> tuple[int, list[float] | None]:
+    """A picture's id by content and, if it has more than 8 bits, its darkest and brightest value."""
+    try:
+        with Image.open(path) as image:
+            if image.format in ("JPEG", "MPO"):  # its compressed pixels, without decoding them
+                content = Path(path).read_bytes()
+                return content_id(content[content.find(b"\xff\xda") :]), None
+            pixels = np.asarray(image.convert("RGBA") if image.mode == "P" else image)
+    except Exception as error:
+        raise UnreadablePicture(f"cannot read the picture {path}: {error}") from None
+    finite = pixels[np.isfinite(pixels)] if is_deep(image) else ()
+    ends = np.percentile(finite, [OUTLIERS, 100 - OUTLIERS]).tolist() if len(finite) else None
+    return pixel_id(pixels), ends
+
+
+def to_eight_bits(image: Image.Image, levels: Levels) -> Image.Image:
+    """`convert` would clip at 255."""
+    pixels = np.nan_to_num(np.asarray(image, dtype=np.float64), posinf=0, neginf=0)
+    if not isinstance(levels, list):
+        tops = (1, 255) if image.mode == "F" else (65535,) if levels else (255, 4095, 65535)
+        levels = [0, next((top for top in tops if pixels.max() <= top), tops[-1])]
+    scaled = (pixels - levels[0]) * (255 / (levels[1] - levels[0] or 1))
+    return Image.fromarray(scaled.round().clip(0, 255).astype(np.uint8))
+
+
+def open_picture(path: str, at_least: int, levels: Levels = None) -> Image.Image:
     """Upright, with 8 bits a channel, as L, RGB or RGBA. A JPEG may come smaller than it is."""
     try:
         with Image.open(path) as file:
@@ -49,10 +98,8 @@ def open_picture(path: str, at_least: int) -> Image.Image:
             image = ImageOps.exif_transpose(file)
     except Exception as error:  # Pillow's decoders raise many kinds
         raise UnreadablePicture(f"cannot read the picture {path}: {error}") from None
-    if image.mode.startswith(("I", "F")):  # `convert` would clip these at 255
-        pixels = np.asarray(image, dtype=np.float32)
-        full = 65535 if image.mode.startswith("I") else 1 if pixels.max() <= 1 else 255
-        return Image.fromarray((pixels * (255 / full)).round().clip(0, 255).astype(np.uint8))
+    if is_deep(image):
+        return to_eight_bits(image, levels)
     if image.has_transparency_data:
         return image.convert("RGBA")
     return image if image.mode in ("L", "RGB") else image.convert("RGB")
@@ -64,8 +111,9 @@ def on_white(image: Image.Image) -> Image.Image:
     return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
 
 
-def to_pixels(image: Image.Image, size: int, channels: int) -> Tensor:
-    """uint8 of shape (channels, size, size). The picture is stretched, not cropped."""
+def to_pixels(image: Image.Image, size: int, channels: int, crop: bool = False) -> Tensor:
+    """uint8 of shape (channels, size, size): the picture stretched, or its middle square."""
     image = on_white(image).convert("L" if channels == 1 else "RGB")
-    image = image.resize((size, size), Image.Resampling.BILINEAR)
+    resize = partial(ImageOps.fit, image) if crop else image.resize
+    image = resize((size, size), Image.Resampling.BILINEAR)
     return torch.from_numpy(np.array(image)).view(size, size, channels).permute(2, 0, 1)

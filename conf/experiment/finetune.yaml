@@ -1,0 +1,19 @@
+# @package _global_
+# A pretrained network on your own pictures; needs data.root=DIR and the pretrained extra
+defaults:
+  - override /data: image_folder
+  - override /model: pretrained
+  - override /augment: light
+  - override /optimizer: adamw_fused
+  - override /scheduler: warmup_cosine
+  - _self_
+
+data:
+  size: 224
+  crop: true
+
+optimizer:
+  lr: 0.002
+
+trainer:
+  max_epochs: 10
