@@ -25,7 +25,9 @@ def override(config: Config, overrides: Config) -> None:
     if "data" in overrides:
         with initialize_config_dir(str(CONF), version_base="1.3"):
             other = compose(f"data/{overrides['data']}", [f"+paths.data='{old_folder}'"])
-        shape = {k: v for k, v in config["data"].items() if k in ("size", "channels")}
+        shape = {
+            k: v for k, v in config["data"].items() if k in ("size", "channels", "crop", "target")
+        }
         config["data"] = resolve(other)["data"]
         config["data"] |= {key: value for key, value in shape.items() if key in config["data"]}
     for key, value in overrides.items():

@@ -10,7 +10,18 @@ from losslab.config import Config
 from losslab.config.arguments import check_arguments, check_type, conforms
 from losslab.errors import require
 
-SECTIONS = ("data", "model", "optimizer", "scheduler", "callbacks", "logger", "trainer", "monitor")
+SECTIONS = (
+    "data",
+    "model",
+    "optimizer",
+    "scheduler",
+    "callbacks",
+    "logger",
+    "trainer",
+    "monitor",
+    "augment",
+    "metrics",
+)
 DATA_PATHS = ("data.root", "data.file")  # the keys that name a user's own data
 SETTINGS: dict[str, Any] = {
     "name": str,

@@ -1,4 +1,5 @@
 from pytorch_lightning import LightningDataModule
+from torch import Tensor
 
 from losslab.data.batches import Batch, FullBatch, device_of
 from losslab.errors import require
@@ -16,6 +17,9 @@ class FullBatchData(LightningDataModule):
         require(steps_per_epoch >= 1, "data.steps_per_epoch must be 1 or more")
         self.columns, self.input_shape = columns, [len(columns)]
         self.splits, self.steps_per_epoch = splits, steps_per_epoch
+
+    def to_input(self, x: Tensor) -> Tensor:
+        return x
 
     def loader(self, split: str, times: int = 1) -> FullBatch:
         x, y = self.splits[split]

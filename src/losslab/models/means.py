@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 from pytorch_lightning import LightningModule
-from torch import Tensor
+from torch import Tensor, nn
 from torchmetrics import Metric
 
 from losslab.errors import Failure
@@ -45,9 +45,37 @@ class Mean(Metric):
         self.queue = []
 
 
+class StageMetrics(nn.ModuleDict):
+    """A copy of each torchmetrics object for each stage and loader."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.templates: dict[str, Metric] = {}
+
+    def add(self, metrics: Mapping[str, Metric]) -> None:
+        self.templates |= metrics
+        # Now, so that a resume inside an epoch finds them to restore.
+        self.update({f"train/{name}/None": each.clone() for name, each in metrics.items()})
+
+    def log(self, module: LightningModule, stage: str, output: Tensor, target: Tensor) -> None:
+        if (results := results_of(module)) is None:
+            return
+        for name, template in self.templates.items():
+            if (key := f"{stage}/{name}/{results.dataloader_idx}") not in self:
+                self[key] = template.clone().to(output.device)
+            metric: Any = self[key]
+            metric.update(output, target)
+            results.log("means", f"{stage}/{name}", metric, batch_size=len(target))
+
+
+def results_of(module: LightningModule) -> Any:
+    """Where `self.log` puts its values, or None outside Lightning's loops."""
+    return module._trainer._results if module._trainer else None
+
+
 def log_means(module: LightningModule, stage: str, values: Mapping[str, Any], size: int) -> None:
     """Log a batch's means as `<stage>/<name>`. Outside Lightning's loops, do nothing."""
-    results = module._trainer._results if module._trainer else None
+    results = results_of(module)
     if results is None:
         return
     suffix = "" if results.dataloader_idx is None else f".{results.dataloader_idx}"

@@ -7,10 +7,11 @@ import torch
 import torch.nn.functional as F
 from pytorch_lightning import LightningModule
 from torch import Tensor, nn
+from torchmetrics import Metric
 
 from losslab.data.batches import Batch
 from losslab.data.info import DataInfo
-from losslab.models.means import log_means
+from losslab.models.means import StageMetrics, log_means
 from losslab.models.optimizers import OptimizerConfig, make_optimizer
 
 Scores = Mapping[str, Tensor | float]
@@ -27,12 +28,20 @@ class Supervised(LightningModule):
         self.save_hyperparameters()  # the subclass's arguments too
         self.example_input_array = torch.zeros(2, *input_shape)
         self.optimizer_config = optimizer or {"_target_": "torch.optim.Adam"}
+        self.stage_metrics = StageMetrics()
+
+    def add_metrics(self, metrics: Mapping[str, Metric]) -> None:
+        """torchmetrics, logged as `<stage>/<name>` and computed over the whole stage."""
+        self.stage_metrics.add(metrics)
+
+    def metric_inputs(self, output: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+        return output.detach().float(), target
 
     def forward(self, x: Tensor) -> Tensor:
         return self.net(x)
 
     def score(self, output: Tensor, target: Tensor) -> Scores | Tensor:
-        """A batch's means: "loss", and whatever else should be logged. Or the loss alone."""
+        """The loss, alone or as "loss" beside other means over the batch's samples."""
         raise NotImplementedError
 
     def step(self, batch: Batch, stage: str) -> Tensor:
@@ -45,6 +54,8 @@ class Supervised(LightningModule):
         if not isinstance(scores, Mapping):
             scores = {"loss": scores}
         log_means(self, stage, scores, len(target))
+        if self.stage_metrics.templates:
+            self.stage_metrics.log(self, stage, *self.metric_inputs(output, target))
         return cast(Tensor, scores["loss"])
 
     def training_step(self, batch: Batch, batch_idx: int = 0) -> Tensor:
@@ -81,6 +92,10 @@ class Regressor(Supervised):
     def score(self, output: Tensor, target: Tensor) -> Scores:
         # Never broadcast: (n, 1) against (n,) would silently compare all pairs.
         return {"loss": F.mse_loss(output, target.reshape(output.shape))}
+
+    def metric_inputs(self, output: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+        output = output.reshape(len(output), -1).squeeze(1)  # (n,) for one target
+        return output.detach().float(), target.reshape(output.shape)
 
     def check_data(self, info: DataInfo) -> None:
         if info.classes:

@@ -1,0 +1,14 @@
+# @package _global_
+# An MLP on your own CSV file; needs data.file=CSV data.target=COLUMN
+defaults:
+  - override /data: table
+  - override /model: table_mlp
+  - override /optimizer: adamw_fused
+  - override /scheduler: warmup_cosine
+  - _self_
+
+optimizer:
+  lr: 0.005
+
+trainer:
+  max_epochs: 30

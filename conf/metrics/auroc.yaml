@@ -1,0 +1,2 @@
+auroc:
+  _target_: torchmetrics.classification.MulticlassAUROC

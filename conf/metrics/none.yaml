@@ -1,0 +1,1 @@
+# Only the model's own.

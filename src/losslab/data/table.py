@@ -1,0 +1,263 @@
+"""Your own CSV file: numbers, categories, dates and empty cells, and a column to predict."""
+
+import logging
+import math
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from losslab.analysis.names import fold
+from losslab.data.batches import Samples, batches, device_of
+from losslab.data.columns import Column, fit_column, kind_of, kind_of_values, raw_numbers, values_of
+from losslab.data.splits import Pool, SplitData
+from losslab.errors import UsageError, require
+from losslab.files.csv_input import CsvFile, NoHeader, is_empty
+
+log = logging.getLogger(__name__)
+Names = str | int | list[str | int] | None
+MAX_NUMERIC_CLASSES = 10  # a target with more whole numbers than this is a quantity
+MAX_CLASSES = 10_000
+STEPS_PER_EPOCH, BATCH_SIZES = 100, (16, 1024)
+PERIODS = (365.2425, 7, 1)  # days: a date also tells its place in the year, the week and the day
+# Equal rows are copies unless the columns have so few combinations that they arise by chance.
+COMBINATIONS_PER_ROW = 100
+
+
+class TableData(SplitData):
+    def __init__(
+        self,
+        file: str,
+        target: Names,
+        task: Literal["classification", "regression"] | None = None,
+        ignore: Names = None,
+        group: str | int | None = None,
+        batch_size: int | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(**options)
+        require(batch_size is None or batch_size >= 1, "data.batch_size must be 1 or more")
+        self.path, self.task, self.batch_size = Path(file), task, batch_size
+        self.named = {"target": listed(target), "ignore": listed(ignore), "group": listed(group)}
+        require(self.named["target"], "data.target must name a column")
+
+    # Reading. All of it is lazy, because `predict` runs without the training data.
+
+    @cached_property
+    def file(self) -> CsvFile:
+        require(self.path.is_file(), f"data.file={self.path} is not a file")
+        wanted = {fold(name) for name in self.named["target"]}
+        try:
+            return CsvFile(self.path, wanted.issubset, "the target")
+        except NoHeader:  # `position` will name the columns that there are
+            return CsvFile(self.path, bool, "anything in it")
+
+    def position(self, key: str, name: str) -> int:
+        if (found := self.file.column(name)) is None:
+            known = ", ".join(self.file.header)[:400]
+            raise UsageError(f"{key}: {self.path} has no column {name!r}. It has: {known}")
+        return found
+
+    def positions(self, key: str) -> list[int]:
+        return [self.position(f"data.{key}", name) for name in self.named[key]]
+
+    @cached_property
+    def frame(self) -> pd.DataFrame:
+        """The rows that have a target."""
+        targets, frame = self.positions("target"), self.file.read()
+        unknown = np.zeros(len(frame), dtype=bool)
+        for at in targets:
+            # "None" is a fair name for a class.
+            named = frame[at].isin(["None", "none"]) & (
+                kind_of_values(self.file, frame[at]) != "number"
+            )
+            unknown |= (is_empty(frame[at]) | frame[at].isin(["nan", "NaN"])) & ~named.to_numpy()
+        require(not unknown.all(), f"data.target: {self.path} has no row with a target")
+        if unknown.any():
+            log.warning(
+                "%d of %d rows are left out: their target is empty", unknown.sum(), len(frame)
+            )
+        return frame[~unknown]
+
+    @cached_property
+    def known(self) -> dict[str, Any] | None:
+        """The run's own preprocessing, or that of its `init_from`, whose weights depend on it."""
+        fitted = self.memory.fitted or {}
+        same = "columns" in fitted and [*map(fold, fitted["targets"])] == [
+            *map(fold, self.named["target"])
+        ]
+        return fitted if same else None
+
+    @cached_property
+    def inputs(self) -> list[Column]:
+        if self.known:
+            return self.known["columns"]
+        taken = {at for key in self.named for at in self.positions(key)}
+        rows = self.frame.drop_duplicates()
+        kinds = {at: kind_of(self.file, rows[at]) for at in rows.columns if at not in taken}
+        for kind in ("identifier", "constant"):
+            if names := [repr(self.file.header[at]) for at in kinds if kinds[at] == kind]:
+                log.info("Left out as %ss: %s", kind, ", ".join(names))
+        used = [at for at, kind in kinds.items() if kind not in ("identifier", "constant")]
+        require(used, f"{self.path} has no column to learn from")
+        return [{"name": self.file.header[at], "kind": kinds[at]} for at in used]
+
+    @cached_property
+    def values(self) -> list[np.ndarray]:
+        cells = (self.frame[self.position("data.file", column["name"])] for column in self.inputs)
+        return [values_of(self.file, *pair) for pair in zip(cells, self.inputs, strict=True)]
+
+    @cached_property
+    def labelled(self) -> tuple[np.ndarray, list[str] | None]:
+        """Class numbers and the classes, or (rows, targets) and None."""
+        columns = [self.frame[at] for at in self.positions("target")]
+        task = self.task
+        if self.known:
+            task = "classification" if self.known["classes"] else "regression"
+        if task == "regression" or all(kind_of_values(self.file, c) == "number" for c in columns):
+            y = np.stack([self.file.numbers(cells) for cells in columns], axis=1)
+            for line in self.frame.index[~np.isfinite(y).all(axis=1)]:
+                raise UsageError(f"{self.path}, line {line}: the target is not finite")
+            few = (
+                len(columns) == 1
+                and (y % 1 == 0).all()
+                and len(np.unique(y)) <= min(MAX_NUMERIC_CLASSES, len(y) / 4)
+            )
+            if task == "regression" or not (task or few):
+                return y, None
+            numbers, codes = np.unique(y[:, 0], return_inverse=True)
+            found = [f"{number:.15g}" for number in numbers]
+        else:
+            codes, names = pd.factorize(columns[0], sort=True)
+            found = names.tolist()
+        require(
+            len(columns) == 1, "data.target: several targets must all be numbers, for regression"
+        )
+        classes = self.known["classes"] if self.known else found
+        require(
+            2 <= len(classes) <= MAX_CLASSES,
+            f"data.target has {len(classes)} classes, not 2 to {MAX_CLASSES}",
+        )
+        unknown = sorted(set(found) - set(classes))
+        require(not unknown, f"data.target has classes that the run lacks: {unknown[:9]}")
+        return pd.Index(classes).get_indexer(found)[codes], classes
+
+    @cached_property
+    def pool(self) -> Pool:
+        y, classes = self.labelled
+        names = [fold(column["name"]) for column in self.inputs]
+        content = pd.DataFrame(
+            dict(sorted(zip(names, self.values, strict=True), key=lambda pair: pair[0]))
+        )
+        content = pd.concat([content, pd.DataFrame(np.array(classes)[y] if classes else y)], axis=1)
+        ids = pd.util.hash_pandas_object(content, index=False)
+        if np.log(content.nunique(dropna=False)).sum() < math.log(COMBINATIONS_PER_ROW * len(y)):
+            repeats = pd.DataFrame({"id": ids, "repeat": ids.groupby(ids).cumcount()})
+            ids = pd.util.hash_pandas_object(repeats, index=False)
+        groups = None
+        for at in self.positions("group"):
+            for value in self.frame[at][is_empty(self.frame[at])]:
+                raise UsageError(f"data.group: {self.file.where(self.frame[at], value)} is empty")
+            groups = pd.util.hash_array(values_of(self.file, self.frame[at], {"kind": "category"}))
+        # A regression is stratified by tenths of its first target.
+        strata = (
+            y if classes else np.searchsorted(np.percentile(y[:, 0], range(10, 100, 10)), y[:, 0])
+        )
+        return Pool(strata, ids.to_numpy(), groups=groups, classes=classes)
+
+    @cached_property
+    def fitted(self) -> dict[str, Any]:
+        """Scaling, filling and levels, from the training rows alone."""
+        if self.known:
+            return self.known
+        self.check_splits()
+        train, (y, classes) = self.splits["train"], self.labelled
+        columns = [fit_column(c, v[train]) for c, v in zip(self.inputs, self.values, strict=True)]
+        task = f"{len(classes)} classes" if classes else "regression"
+        log.info("%s, %d rows: %s from %d columns", self.path.name, len(y), task, len(columns))
+        targets = [self.file.header[at] for at in self.positions("target")]
+        scale = (
+            {} if classes else {"mean": y[train].mean(0).tolist(), "std": y[train].std(0).tolist()}
+        )
+        return {"columns": columns, "targets": targets, "classes": classes, **scale}
+
+    # What the library and the model are told
+
+    @property
+    def columns(self) -> list[str]:
+        return [column["name"] for column in self.fitted["columns"]]
+
+    @property
+    def classes(self) -> list[str] | None:
+        return self.fitted["classes"]
+
+    @property
+    def targets(self) -> list[str]:
+        return self.fitted["targets"]
+
+    @property
+    def input_shape(self) -> list[int]:
+        return [self.to_input(torch.zeros(1, len(self.columns))).shape[1]]
+
+    @property
+    def fingerprint(self) -> str:
+        return f"{int(self.pool.ids.sum()):x}"
+
+    @property
+    def has_test_set(self) -> bool:
+        return len(self.splits["test"]) > 0
+
+    # From cells to the model's input
+
+    def raw(self, values: list[np.ndarray]) -> Tensor:
+        """(rows, columns): numbers, dates in days, and categories by their place."""
+        pairs = zip(self.fitted["columns"], values, strict=True)
+        return torch.from_numpy(np.stack([raw_numbers(*pair) for pair in pairs], 1, dtype=float))
+
+    @cached_property
+    def plan(self) -> dict[str, Tensor]:
+        """Which raw column each input comes from, and its constant."""
+        columns = list(enumerate(self.fitted["columns"]))
+        parts = {
+            "numbers": [(at, c["centre"], c["scale"]) for at, c in columns if "scale" in c],
+            "gaps": [(at, 0, 0) for at, c in columns if c.get("has_gaps")],
+            "waves": [
+                (at, 2 * math.pi / period, phase)
+                for at, c in columns
+                if c["kind"] == "date"
+                for period in PERIODS
+                for phase in (0, math.pi / 2)
+            ],
+            "levels": [(at, n, 0) for at, c in columns for n in range(len(c.get("levels", ())))],
+        }
+        return {k: torch.tensor(v, dtype=torch.float64).reshape(-1, 3).T for k, v in parts.items()}
+
+    def to_input(self, raw: Tensor) -> Tensor:
+        """Scaled numbers, then flags for empty cells, dates' cycles and one-hot categories."""
+        plan = {name: part.to(raw.device) for name, part in self.plan.items()}
+        x = {name: raw.double()[:, part[0].long()] for name, part in plan.items()}
+        scaled = (x["numbers"] - plan["numbers"][1]) / plan["numbers"][2]
+        parts = [
+            2 * (scaled.float() / 2).asinh(),  # nearly a line, but it tames outliers
+            x["gaps"].isnan(),
+            (x["waves"] * plan["waves"][1] + plan["waves"][2]).sin(),
+            x["levels"] == plan["levels"][1],
+        ]
+        return torch.cat([part.float() for part in parts], dim=1).nan_to_num(0, 0, 0)
+
+    def loader(self, split: str) -> Any:
+        rows, (y, classes), device = self.splits[split], self.labelled, device_of(self)
+        x = self.raw([values[rows] for values in self.values]).to(device)
+        target = torch.as_tensor(y[rows], dtype=torch.long if classes else torch.float32)
+        samples = Samples(x, target.to(device), self.to_input, self.frame.index.to_numpy()[rows])
+        by_rows = int(np.clip(len(self.splits["train"]) // STEPS_PER_EPOCH, *BATCH_SIZES))
+        size = self.batch_size or (by_rows if split == "train" else BATCH_SIZES[1])
+        return batches(samples, size, shuffle=split == "train")
+
+
+def listed(names: Names) -> list[str]:
+    return [] if names is None else [*map(str, names if isinstance(names, list) else [names])]

@@ -1,0 +1,189 @@
+import csv
+import io
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from helpers import assert_same_training
+
+from losslab.data.table import TableData
+from losslab.errors import Failure
+
+TABLE = "experiment=table data.file=t.csv trainer=cpu model.hidden=[32] trainer.max_epochs=3"
+
+
+def frame(count=400):
+    random = np.random.default_rng(0)
+    size, town = random.normal(100, 20, count).round(2), random.choice(["Zürich", "Bern"], count)
+    day = pd.Timestamp("2020-01-13") + pd.to_timedelta(random.integers(0, 900, count), "D")
+    price = 50_000 + 300 * size + 9000 * (town == "Bern")
+    columns = {
+        "id": range(count),
+        "size": np.where(np.arange(count) % 17, size, np.nan),
+        "town": town,
+    }
+    columns |= {
+        "day": day.strftime("%Y-%m-%d"),
+        "unit": "m2",
+        "owner": random.integers(0, 30, count),
+    }
+    return pd.DataFrame(
+        columns | {"price": price.round(2), "dear": np.where(price > 85_000, "yes", "None")}
+    )
+
+
+@pytest.fixture(autouse=True)
+def table(isolated):
+    frame().to_csv("t.csv", index=False)
+
+
+def data(target="price", file="t.csv", **settings):
+    return TableData(file, target, **{"ignore": "dear"} | settings)
+
+
+def rows_of(text):
+    return list(csv.DictReader(io.StringIO(text)))
+
+
+def test_columns_get_their_kinds_and_the_useless_are_named(caplog):
+    caplog.set_level("INFO")
+    kinds = {column["name"]: column["kind"] for column in data().fitted["columns"]}
+    assert kinds == {"size": "number", "town": "category", "day": "date", "owner": "number"}
+    assert "identifiers: 'id'" in caplog.text and "constants: 'unit'" in caplog.text
+
+
+def test_the_task_follows_the_target_unless_it_is_named():
+    assert data("dear", ignore="price").classes == ["None", "yes"]
+    assert data("owner").classes is None
+    assert data("owner", task="classification").classes == [str(n) for n in range(30)]
+
+
+def test_preprocessing_is_fitted_on_the_training_rows_alone():
+    table = data()
+    train = frame().iloc[table.splits["train"]]
+    assert table.fitted["columns"][0]["centre"] == pytest.approx(train["size"].median())
+    assert table.fitted["mean"] == pytest.approx([train["price"].mean()])
+    assert json.loads(json.dumps(table.fitted)) == table.fitted
+
+
+def test_a_group_is_on_one_side_and_is_no_input():
+    table = data(group="owner")
+    sides = [set(frame()["owner"].iloc[rows]) for rows in table.splits.values()]
+    assert sum(map(len, sides)) == 30 and all(sides) and "owner" not in table.columns
+
+
+def test_repeated_rows_are_copies_unless_chance_explains_them():
+    pd.concat([frame(), frame().assign(id=range(400, 800))]).to_csv("twice.csv", index=False)
+    splits = data(file="twice.csv").splits
+    assert sum(len(set(rows % 400)) for rows in splits.values()) == 400
+    Path("xor.csv").write_text("a,b,y\n" + "0,0,0\n0,1,1\n1,0,1\n1,1,0\n" * 50)
+    assert len(TableData("xor.csv", "y").splits["test"]) == 20
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"encoding": "cp1252", "sep": ";", "decimal": ","},
+        {"encoding": "utf-16", "sep": "\t"},
+        {"encoding": "utf-8-sig", "na_rep": "NA"},
+    ],
+)
+def test_a_spreadsheets_save_reads_the_same(options):
+    days = pd.to_datetime(frame()["day"]).dt.strftime("%d.%m.%Y")
+    frame().assign(day=days).to_csv("saved.csv", index=False, **options)
+    saved, clean = data(file="saved.csv"), data()
+    assert saved.fitted["columns"][1]["levels"] == clean.fitted["columns"][1]["levels"]
+    torch.testing.assert_close(list(saved.loader("val")), list(clean.loader("val")))
+
+
+@pytest.mark.parametrize(
+    ("column", "cell", "named"),
+    [
+        ("size", "12 kg", "line 7, column 'size': '12 kg'"),
+        ("day", "01/02/2021", "day or the month first"),
+    ],
+)
+def test_an_unclear_cell_is_named(column, cell, named):
+    changed = frame().astype(object)
+    changed.loc[5, column] = cell
+    changed.to_csv("t.csv", index=False)
+    with pytest.raises(Failure, match=named):
+        data().loader("train")
+
+
+@pytest.mark.parametrize(
+    ("overrides", "named"),
+    [
+        ("data.target=cost", "no column 'cost'. It has: id, size"),
+        ("data.target=price data.ignore=[colour]", "data.ignore"),
+        ("data.target=[price,town]", "several targets"),
+        ("data.target=day", "too small to split"),
+        ("data.target=price data.val_size=0.9", "train split is empty"),
+    ],
+)
+def test_what_cannot_be_trained_is_named(train, overrides, named):
+    assert named in train(f"{TABLE} {overrides}", status=2).output.err.splitlines()[-1]
+
+
+def test_scores_predictions_and_the_export_are_in_the_targets_units(cli, train):
+    run = train(f"{TABLE} data.target=price data.ignore=[dear] trainer.max_epochs=20")
+    metrics = json.loads(cli("evaluate run").out)
+    scored = pd.read_csv("run/predictions.csv")
+    assert scored["true"].tolist() == pytest.approx(frame()["price"][scored["line"] - 2].tolist())
+    squares = (scored["true"] - scored["predicted"]) ** 2
+    assert scored["loss"].tolist() == pytest.approx(squares.tolist(), rel=1e-3, abs=10)
+    assert metrics["test/rmse"] == pytest.approx(squares.mean() ** 0.5, rel=1e-4)
+    assert 10 < metrics["test/rmse"] < frame()["price"].std() / 2
+
+    shutil.move("t.csv", "gone.csv")
+    predicted = pd.read_csv(io.StringIO(cli("predict run gone.csv").out))["prediction"]
+    assert predicted[scored["line"] - 2].tolist() == pytest.approx(scored["predicted"].tolist())
+    Path("new.csv").write_text("Day,note,TOWN,owner,size\n1970-01-11,=x,bern,3,120\n,,Paris,,\n")
+    first, second = rows_of(cli("predict run new.csv").out)
+    assert first["note"] == "'=x" and 50_000 < float(second["prediction"]) < 110_000
+    place = run.data_info().fitted["columns"][1]["levels"].index("bern")
+    program = torch.export.load(cli("export run").out.strip()).module()
+    raw = torch.tensor([[120, place, 10, 3], [np.nan, -1, np.nan, np.nan]])
+    assert program(raw)[:, 0].tolist() == pytest.approx(
+        [float(r["prediction"]) for r in (first, second)]
+    )
+
+
+def test_several_targets_are_each_predicted(cli, train):
+    train(f"{TABLE} data.target=[price,owner] data.folds=3 data.fold=1")
+    assert [*rows_of(cli("predict run t.csv").out)[0]][-2:] == [
+        "prediction_price",
+        "prediction_owner",
+    ]
+
+
+def test_a_table_resumes_inside_an_epoch_with_its_metrics(cli, train):
+    line = f"{TABLE} data.target=dear metrics=f1 checkpoint_minutes=0"
+    kill = "+callbacks.kill._target_=programs.Kill +callbacks.kill.before=[27]"
+    run = train(f"{line} {kill}", status=1)
+    cli("resume run")
+    assert_same_training(run, train(line, folder="whole"))
+
+
+def test_rows_that_are_added_or_sorted_leave_the_test_set_unseen(cli, train):
+    train(f"{TABLE} data.target=price")
+    cli("evaluate run")
+    before = set(pd.read_csv("run/predictions.csv")["true"])
+    frame().sort_values("price").assign(id=range(400)).to_csv("t.csv", index=False)
+    cli("evaluate run")
+    assert set(pd.read_csv("run/predictions.csv")["true"]) == before
+
+
+def test_penguins_are_told_apart_from_the_raw_file(train, real_data):
+    run = train(
+        f"{TABLE} data.file={real_data('penguins-raw.csv')} data.target=Species trainer.max_epochs=15"
+    )
+    assert run.result()["metrics"]["test/acc"] > 0.94
+    assert (
+        "'Sample Number', 'Individual ID'" in run.output.err
+        and "'Region', 'Stage'" in run.output.err
+    )
