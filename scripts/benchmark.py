@@ -20,6 +20,7 @@ BASELINES = ROOT / "scripts" / "baselines"
 DATA = Path(os.environ.get("LOSSLAB_DATA", "data")).resolve()
 # Job -> the folder of pictures that it needs, how many are for training, and their size.
 PICTURES = dict.fromkeys(["verbs", "images"], ("small", 10_000, (28, 28)))
+PICTURES["pipeline"] = ("photos", 2560, (500, 375))
 PICTURES["alexnet"] = ("pictures", 1280, (500, 375))  # typical of ImageNet
 # Job -> the job and contender that it is held against, and how many such runs it replaces.
 REPLACES = {"mnist_fast": ("mnist", "Keras", 1), "fence_study": ("fence", "bare loop", 32)}
@@ -89,17 +90,22 @@ def jobs(keras_python: str | None) -> dict[str, dict[str, list]]:
             | baselines("fence", names=("stock Lightning", "bare loop")),
             "fence_study": {"losslab": ours("train experiment=fence_study")},
         },
+        "text": {
+            "text": {"losslab": ours(f"train experiment=text data.file={DATA}/shakespeare.txt")}
+        },
         "alexnet": {
             "alexnet": {"losslab": ours(f"train experiment=alexnet {alexnet}")}
             | baselines("alexnet", "pictures", 128, 2, names=("Keras",)),
         },
     }
+    pipeline = [sys.executable, BASELINES / "pipelines.py"]
     found = {
+        "pipeline": {name: [*pipeline, name, "photos"] for name in ("losslab", "tutorial")},
         "start-up": {
             "--help": ours("train --help"),
             "--cfg job": ours("train --cfg job"),
             "an unknown key": ours("train unknown=1"),
-        }
+        },
     }
     for name, example in examples.items():
         if (ROOT / "conf" / "experiment" / f"{name}.yaml").exists():
@@ -140,7 +146,12 @@ def measure(command: list[str], folder: str) -> tuple[float, float, str]:
 
 
 def score(outputs: list[str]) -> str:
-    for name, form in (("test/acc", "{:.2%}"), ("test/loss", "loss {:.2f}")):
+    for name, form in (
+        ("test/acc", "{:.2%}"),
+        ("test/loss", "loss {:.2f}"),
+        ("val/loss", "validation loss {:.3f}"),
+        ("images/s", "{:.0f} images/s"),
+    ):
         found = [re.findall(rf"{name} ([\d.e-]+)", text) for text in outputs]
         if all(found):
             return form.format(statistics.mean(float(each[-1]) for each in found))

@@ -27,6 +27,12 @@ RUNS = {
     "experiment=mnist": {"mnist": "loss.png", "mnist_surface": "surface.png"},
     "experiment=mnist_fast": {"mnist_fast": "loss.png", "mnist_confusion": "confusion.png"},
     f"experiment=text data.file={DATA}/shakespeare.txt": {"text": "loss.png"},
+    f"experiment=table data.file={DATA}/penguins.csv data.target=body_mass_g data.test_size=0.2": {
+        "table_mistakes": "mistakes.png"
+    },
+    "experiment=finetune data=fashion_mnist data.size=64 data.train_size=1000 data.val_size=200": {
+        "finetune_mistakes": "mistakes.png"
+    },
     "experiment=linear": {"linear": "loss_grid.png"},
     "experiment=linear_bias": {"linear_bias": "loss_grid.png"},
     "experiment=linear optimizer.lr=0.25 trainer.max_epochs=20": {"diverged": "loss.png"},
@@ -39,7 +45,7 @@ RUNS = {
         "oscillating": "0/loss.png",
     },
 }
-MADE_BY = {"surface.png": "surface", "confusion.png": "evaluate"}
+MADE_BY = {"surface.png": "surface", "confusion.png": "evaluate", "mistakes.png": "evaluate"}
 
 
 def run(*arguments: str) -> None:

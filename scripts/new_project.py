@@ -92,7 +92,7 @@ def main() -> None:
         parser.error(f"src/{OLD} is gone: this project has its name already")
     wanted = " ".join(options.keep or [DEFAULT, *examples]).replace(",", " ").split()
     kept = {name.partition("_")[0] for name in wanted}
-    if not wanted or not set(wanted) <= experiments or not kept <= set(examples):
+    if not wanted or not set(wanted) <= experiments:
         parser.error(f"--keep takes any of {', '.join(examples)}")
     if problem := name_problem(options.name):
         parser.error(f"{options.name!r} {problem}")

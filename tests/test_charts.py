@@ -8,7 +8,7 @@ from toy import PlainData, PlainModule
 from losslab.analysis.history import Monitor, axis_of
 from losslab.callbacks import Checkpoints, History, LossChart, StepDecay
 from losslab.plots.curves import loss_figure
-from losslab.plots.style import save_figure
+from losslab.plots.style import literal, save_figure
 from losslab.runs.folder import Run
 
 
@@ -89,3 +89,8 @@ def test_the_monitored_metric_and_each_groups_rate_are_drawn():
     rows = history([2, 1], **{"val/f1": [0.5, 0.6], "lr/group1": [0.01, 0.01]})
     _, monitored, rates = loss_figure(rows, "", Monitor("val/f1", "max")).axes
     assert monitored.get_ylabel() == "val/f1" and labels(rates) == ["group 0", "group 1"]
+
+
+def test_a_name_in_a_script_that_no_font_has_is_spelt_in_latin_letters(monkeypatch):
+    monkeypatch.setattr("losslab.plots.style.find_font", lambda character: character != "猫")
+    assert literal("кот 猫") == "кот Mao"

@@ -28,10 +28,19 @@ def small(tmp_path, *overrides):
     config, extra = composed(*overrides), []
     if config["data"].get("root") == "???":
         extra.append(f"data.root={make_pictures(tmp_path / 'pictures')}")
-    if config["data"].get("file") == "???":
+    if config["data"].get("target") == "???":
+        tmp_path.mkdir(exist_ok=True)
+        (tmp_path / "table.csv").write_text(
+            "x,y\n" + "".join(f"{n / 7},{n / 9}\n" for n in range(50))
+        )
+        extra += [f"data.file={tmp_path / 'table.csv'}", "data.target=y"]
+    elif config["data"].get("file") == "???":
         tmp_path.mkdir(exist_ok=True)
         (tmp_path / "text.txt").write_text("to be or not to be\n" * 50)
         extra.append(f"data.file={tmp_path / 'text.txt'}")
+    if "pretrained" in config["model"]:
+        pytest.importorskip("timm")
+        extra += ["model.pretrained=false", "model.name=test_resnet", "data.size=32"]
     if config["trainer"]["val_check_interval"]:
         extra.append("trainer.val_check_interval=2")
     if isinstance(config["data"].get("train_size"), int):

@@ -39,8 +39,8 @@ def test_a_bad_name_or_a_dirty_tree_is_refused_untouched(tmp_path):
 @pytest.mark.parametrize(
     ("keep", "default", "experiments"),
     [
-        ("linear,mnist", "linear", "linear linear_bias mnist mnist_fast"),
-        ("alexnet", "alexnet_small", "alexnet alexnet_small"),
+        ("linear,mnist", "linear", "finetune linear linear_bias mnist mnist_fast table"),
+        ("alexnet", "alexnet_small", "alexnet alexnet_small finetune table"),
     ],
 )
 def test_the_old_name_and_the_other_examples_are_gone(tmp_path, keep, default, experiments):

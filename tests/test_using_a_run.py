@@ -122,3 +122,59 @@ def test_directions_have_each_filters_norm():
     found = direction(weight, torch.Generator())
     torch.testing.assert_close(found.flatten(1).norm(dim=1), weight.flatten(1).norm(dim=1))
     assert not direction(torch.ones(5), torch.Generator()).any()
+
+
+def test_metrics_from_the_config_cover_the_whole_stage_and_can_be_the_monitor(cli, train):
+    run = train("metrics=f1 monitor.metric=val/f1 monitor.mode=max data.batch_size=2")
+    assert run.result()["metrics"]["val/f1"] == max(row["val/f1"] for row in run.history())
+    metrics = json.loads(cli("evaluate run").out)
+    rows, scores = (
+        rows_of(Path(f"run/{name}.csv").read_text()) for name in ("predictions", "classes")
+    )
+    f1 = []
+    for score in scores:
+        true, said = ([row[key] == score["class"] for row in rows] for key in ("true", "predicted"))
+        right = sum(a and b for a, b in zip(true, said, strict=True))
+        assert float(score["recall"]) == pytest.approx(right / sum(true))
+        assert (
+            score["precision"] == ""
+            if not sum(said)
+            else float(score["precision"]) == right / sum(said)
+        )
+        f1.append(2 * right / (sum(true) + sum(said)))
+    assert metrics["test/f1"] == pytest.approx(np.mean(f1))
+    assert metrics["test/loss"] == pytest.approx(np.mean([float(row["loss"]) for row in rows]))
+    assert Path("run/mistakes.png").exists()
+
+
+OWN_TABLE = "experiment=toy_table data._target_=toy.OwnTable model._target_=toy.TwoOutputs"
+
+
+def test_predict_and_export_apply_a_data_modules_to_input_and_give_every_output(cli, train):
+    state = weights(train(f"{OWN_TABLE} data._target_=toy.OwnTableWithToInput"), "best")
+    Path("in.csv").write_text("b,a\n130,110\n")
+    expected = state["net.weight"] @ torch.tensor([0.1, 0.3]) + state["net.bias"]
+    [row] = rows_of(cli("predict run in.csv").out)
+    assert [float(row[f"prediction_{n}"]) for n in (0, 1)] == pytest.approx(
+        expected.tolist(), abs=1e-6
+    )
+    program = torch.export.load(cli("export run").out.strip()).module()
+    torch.testing.assert_close(program(torch.tensor([[110.0, 130.0]]))[0], expected)
+
+
+@pytest.mark.parametrize(
+    ("way", "row", "named"),
+    [
+        ("as_it_is", "0.5,0.2", None),
+        ("as_it_is", "110,130", "a ran from"),
+        ("standardised", "0.5,0.2", "standardised"),
+        ("transform", "0.5,0.2", "changed its inputs"),
+    ],
+)
+def test_without_to_input_predict_refuses_rows_that_may_be_in_another_form(
+    cli, train, way, row, named
+):
+    train(f"{OWN_TABLE} +data.way={way}")
+    Path("in.csv").write_text(f"a,b\n{row}\n")
+    output = cli("predict run in.csv", status=2 if named else 0)
+    assert named in output.err if named else len(rows_of(output.out)) == 1

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
-from losslab.data.batches import Samples
+from losslab.data.batches import Samples, batches
 from losslab.data.full_batch import FullBatchData
 from losslab.data.images import ImageData
 from losslab.models import Classifier, Regressor
@@ -59,6 +59,36 @@ class ToyRegressor(Regressor):
     def __init__(self, input_shape, optimizer=None):
         super().__init__(input_shape, optimizer)
         self.net = nn.Linear(2, 1)
+
+
+class OwnTable(pl.LightningDataModule):
+    input_shape, columns = (2,), ("a", "b")
+
+    def __init__(self, way="as_it_is"):
+        super().__init__()
+        x, _ = table(30, 0)
+        x = (x - x.mean(0)) / x.std(0) if way == "standardised" else x
+        self.samples = Samples(x, 2 * x, *[torch.square] * (way == "transform"))
+
+    def train_dataloader(self):
+        return batches(self.samples, 8)
+
+    val_dataloader = train_dataloader
+
+
+class OwnTableWithToInput(OwnTable):
+    def setup(self, stage):
+        self.offset = 100
+        self.samples = Samples(100 + 100 * self.samples.x, self.samples.y, self.to_input)
+
+    def to_input(self, raw):
+        return (raw - self.offset) / 100
+
+
+class TwoOutputs(Regressor):
+    def __init__(self, input_shape, optimizer=None):
+        super().__init__(input_shape, optimizer)
+        self.net = nn.Linear(2, 2)
 
 
 class PassesAllOn(ToyRegressor):

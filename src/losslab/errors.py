@@ -20,7 +20,8 @@ def require(condition: object, message: str) -> None:
 
 def missing_extra(text: str) -> str:
     """The install command for the optional dependency that an error's text names, or ""."""
-    for extra in ("joblib", "onnx", "optuna", "submitit", "wandb"):
-        if extra in text:
+    extras = {name: name for name in ("joblib", "onnx", "optuna", "submitit", "wandb")}
+    for package, extra in (extras | {"timm": "pretrained"}).items():
+        if package in text:
             return f"the {extra} extra is needed. In the checkout, run: pip install -e '.[{extra}]'"
     return ""

@@ -20,6 +20,7 @@ from losslab.callbacks.stock import (
     stopped_early,
     swa_average,
 )
+from losslab.files.atomic import replacing
 from losslab.loop.declared import declared
 from losslab.loop.loops import BetweenBatches, epoch_loop, out_of_time
 from losslab.runs.checkpoint_files import (
@@ -28,7 +29,6 @@ from losslab.runs.checkpoint_files import (
     require_loadable,
     write_checkpoint,
 )
-from losslab.runs.files import replacing
 from losslab.runs.folder import Run
 
 

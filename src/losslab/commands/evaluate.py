@@ -7,10 +7,8 @@ import math
 
 from losslab.commands.arguments import parser_for
 from losslab.config.overrides import override, parse_overrides
-from losslab.config.settings import flatten
+from losslab.config.settings import DATA_PATHS, flatten
 from losslab.errors import require
-from losslab.runs.csv_files import csv_text
-from losslab.runs.files import write_text
 from losslab.runs.folder import Run
 
 log = logging.getLogger(__name__)
@@ -21,6 +19,8 @@ CHANGEABLE = (
     "trainer.limit_test_batches",
     "trainer.precision",
 )
+SAME_SCORE = {"paths.data", "data.num_workers", "trainer.accelerator", *DATA_PATHS}
+ROUNDING = 2e-3  # what another device or thread count can make of a score
 
 
 def main(arguments: list[str]) -> None:
@@ -32,30 +32,51 @@ def main(arguments: list[str]) -> None:
         require(usable, f"{key} has no effect on evaluate, which takes data.KEY, {CHANGEABLE}")
     override(config, overrides)
 
-    from losslab.callbacks.confusion import Confusion
+    from losslab.callbacks.outputs import Outputs
+    from losslab.data.splits import SplitData
     from losslab.engine import build, fit
-    from losslab.plots.confusion import confusion_figure
-    from losslab.plots.style import save_figure
+    from losslab.engine.mistakes import save_mistakes
+    from losslab.engine.recall import check_same_data, check_same_split, recalled_data
+    from losslab.engine.weights import BestWeights
 
-    model, data = build.build_model(config, run.data_info()), build.build_data(config)
-    info = build.describe_data(config, data, run.data_info())
-    build.check_same_data(run, info, overrides)
-    other_files = info.fingerprint != run.data_info().fingerprint
-    if other_files and "test_size" in config["data"] and "data.test_size" not in overrides:
-        config["data"]["test_size"] = 1.0  # nothing is trained on them, so test on all
-        data = build.build_data(config)
-    require(fit.can_test(config, model, data), f"{run.path} has no test data or no test_step")
+    known = run.data_info()
+    best = BestWeights(run)
+    model, data = build.build_model(config, known), recalled_data(config, run)
+    # On other files, all that the model has not seen is for testing.
+    other_files = overrides.keys() & {"data", *DATA_PATHS} and "data.test_size" not in overrides
+    if isinstance(data, SplitData):
+        data.prepare_data()
+        if other_files and data.fingerprint != known.fingerprint:
+            data.test_size = 1.0
+    info = build.describe_data(config, data, known)
+    check_same_data(run, data, info, overrides)
+    check_same_split(run.config(), config, data)
+    nothing = "has no test_step, or no test data that it has not trained or validated on"
+    require(fit.can_test(config, model, data), f"{run.path} {nothing}")
 
-    classes = info.classes
-    confusion = Confusion(len(classes or ()))
-    metrics = fit.test(config, run, model, data, confusion)
+    outputs = Outputs(len(info.classes or ()))
+    metrics = fit.test(config, best, model, data, outputs)
     print(json.dumps({k: v if math.isfinite(v) else None for k, v in metrics.items()}, indent=2))
-    if classes and confusion.counts.any():
-        # Results on other data get a name of their own.
-        tag = hashlib.sha256(repr(flatten(config)).encode()).hexdigest()[:6]
-        path = run.path / (f"confusion-{tag}.png" if overrides else "confusion.png")
-        counts = confusion.counts.tolist()
-        rows = [[name, *row] for name, row in zip(classes, counts, strict=True)]
-        write_text(path.with_suffix(".csv"), csv_text([["true \\ predicted", *classes], *rows]))
-        save_figure(confusion_figure(confusion.counts.numpy(), classes), path)
-        log.info("confusion matrix of %d samples: %s", confusion.counts.sum(), path)
+    if info.fingerprint == known.fingerprint and overrides.keys() <= SAME_SCORE:
+        compare(metrics, run.result().get("metrics", {}))
+    if outputs.count:
+        # Results on other data get names of their own.
+        tag = (
+            f"-{hashlib.sha256(repr(flatten(config)).encode()).hexdigest()[:6]}"
+            if overrides
+            else ""
+        )
+        save_mistakes(outputs, info, lambda name: run.path / name.replace(".", f"{tag}."))
+
+
+def compare(metrics: dict[str, float], recorded: dict[str, float | None]) -> None:
+    for name, value in metrics.items():
+        if (then := recorded.get(name)) is not None and not math.isclose(
+            value, then, rel_tol=ROUNDING, abs_tol=1e-9
+        ):
+            log.warning(
+                "This does not reproduce the run's %s: %.4g now, %.4g then. "
+                "Has the code of the model or the data changed?",
+                *(name, value, then),
+            )
+            return

@@ -3,10 +3,11 @@
 import logging
 import warnings
 from importlib.util import find_spec
+from typing import Any
 
 from losslab.commands.arguments import parser_for
 from losslab.errors import missing_extra, require
-from losslab.runs.files import replacing
+from losslab.files.atomic import replacing
 from losslab.runs.folder import Run
 
 
@@ -19,14 +20,18 @@ def main(arguments: list[str]) -> None:
 
     import torch
 
-    from losslab.engine.weights import load_model
+    from losslab.engine.preprocessed import with_preprocessing
+    from losslab.engine.weights import has_to_input, load_data, load_model
 
-    model = load_model(run, run.config())
+    config, info = run.config(), run.data_info()
+    model: Any = load_model(run, config)
     example = model.example_input_array
     if not isinstance(example, torch.Tensor):
-        shape = run.data_info().input_shape
+        shape = info.input_shape
         require(shape, "export needs the model's `example_input_array` or the data's `input_shape`")
         example = torch.zeros(1, *shape or ())
+    if has_to_input(config):
+        model, example = with_preprocessing(model, load_data(run, config), info, example)
     inputs = (example[:1].repeat_interleave(2, dim=0),)  # a size of 1 would be taken as fixed
     shapes = ({0: torch.export.Dim("batch")},)
     path = run.path / f"model.{options.format}"

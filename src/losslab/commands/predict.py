@@ -1,20 +1,16 @@
-"""`predict`: labels for pictures, or values for the rows of a CSV file."""
+"""`predict`: labels for pictures, or outputs for the rows of a CSV file."""
 
-import math
 import sys
-from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
-from losslab.analysis.names import fold
 from losslab.commands.arguments import parser_for
 from losslab.console import printable
 from losslab.data.info import DataInfo
-from losslab.errors import Failure, UsageError, require
-from losslab.runs.csv_files import csv_text, read_table
+from losslab.errors import Failure, require
+from losslab.files.csv_output import csv_text
 from losslab.runs.folder import Run
-
-VALUES_PER_BATCH = 200_000  # 255 small grey pictures, or a few large ones
 
 
 @runtime_checkable
@@ -33,88 +29,33 @@ def main(arguments: list[str]) -> None:
     run = Run.open(options.run)
     for path in options.files:
         require(path.exists(), f"{path} does not exist")
+    config, info = run.config(), run.data_info()
+    # Before torch takes its memory, as opening reads a file whole. Errors of the run go first.
+    tables: list[Any] = []
+    with suppress(Failure):
+        tables = open_tables(options.files, info)
 
     import torch
 
-    from losslab.data.images import ImageData
-    from losslab.engine import build
+    from losslab.engine.predictions import predict_pictures, predict_rows
     from losslab.engine.weights import load_model
 
-    config, info = run.config(), run.data_info()
     model = load_model(run, config)
     if isinstance(model, ReadsFiles):
-        for path in options.files:
-            with torch.inference_mode():
-                text = model.predict_file(path, info)
-            print(printable(text) if sys.stdout.isatty() else text)
-        return
-    if info.columns:
-        batches = predict_rows(model, info.columns, info.classes, options.files)
+        texts = (f"{model.predict_file(path, info)}\n" for path in options.files)
+    elif info.columns:
+        tables = tables or open_tables(options.files, info)
+        texts = (csv_text(rows) for rows in predict_rows(run, model, tables))
     else:
-        data = build.build_data(config)
-        if not isinstance(data, ImageData):
-            raise UsageError("predict needs data that is an ImageData or has `columns`")
-        size = max(16, VALUES_PER_BATCH // math.prod(data.input_shape))
-        batches = predict_pictures(model, data, info.classes or [], options.files, size)
+        texts = (csv_text(rows) for rows in predict_pictures(run, model, options.files))
     with torch.inference_mode():
-        for rows in batches:
-            text = csv_text(rows)
+        for text in texts:
             sys.stdout.write(printable(text) if sys.stdout.isatty() else text)
 
 
-def predict_pictures(
-    model: Any, data: Any, classes: list[str], paths: list[Path], size: int
-) -> Iterator[list[Any]]:
-    import torch
+def open_tables(paths: list[Path], info: DataInfo) -> list[Any]:
+    if not info.columns:
+        return []
+    from losslab.files.csv_input import open_with_columns  # imports pandas
 
-    from losslab.data.pictures import find_pictures
-
-    files: list[str] = []
-    for path in paths:
-        found = find_pictures(path) if path.is_dir() else [str(path)]
-        require(found, f"{path} holds no pictures")
-        files += found
-    header = [("file", "label", "probability")]
-    for start in range(0, len(files), size):
-        batch = files[start : start + size]
-        scores = model(data.to_input(torch.stack([data.read(file) for file in batch])))
-        labelled = zip(batch, labels(scores, classes), strict=True)
-        yield header + [(file, *label) for file, label in labelled]
-        header = []
-
-
-def predict_rows(
-    model: Any, columns: list[str], classes: list[str] | None, paths: list[Path]
-) -> Iterator[list[Any]]:
-    import torch
-
-    inputs = [row for path in paths for row in read_inputs(path, columns)]
-    yield [[*columns, *(["label", "probability"] if classes else ["prediction"])]]
-    for start in range(0, len(inputs), 4096):
-        batch = inputs[start : start + 4096]
-        scores = model(torch.tensor(batch)).reshape(len(batch), -1)
-        # Through str, a float32 prints without the digits that it does not have.
-        values = (
-            labels(scores, classes) if classes else [[float(str(v))] for v in scores[:, 0].numpy()]
-        )
-        yield [[*row, *value] for row, value in zip(batch, values, strict=True)]
-
-
-def labels(scores: Any, classes: list[str]) -> list[Any]:
-    probabilities, indices = scores.softmax(dim=1).max(dim=1)
-    pairs = zip(indices.tolist(), probabilities.tolist(), strict=True)
-    return [(classes[index], round(probability, 6)) for index, probability in pairs]
-
-
-def read_inputs(path: Path, columns: list[str]) -> Iterator[list[float]]:
-    names = {fold(name) for name in columns}
-    table = read_table(path, names.issubset, f"the columns {', '.join(columns)}", columns)
-    positions = [table.column(name) or 0 for name in columns]
-    for line in table.rows:
-        values = [table.number(line, at) for at in positions]
-        row = [value for value in values if value is not None and math.isfinite(value)]
-        if len(row) < len(columns):
-            raise Failure(
-                f"{path}, line {line}: each of {', '.join(columns)} needs a finite number"
-            )
-        yield row
+    return [open_with_columns(path, info.columns) for path in paths]

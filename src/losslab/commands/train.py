@@ -25,7 +25,14 @@ from losslab.errors import UsageError, require
 from losslab.runs.folder import Run
 
 log = logging.getLogger(__name__)
-COMPARED_GROUPS = ("data", "model", "optimizer", "scheduler", "callbacks")  # named in a report
+COMPARED_GROUPS = (
+    "data",
+    "model",
+    "optimizer",
+    "scheduler",
+    "callbacks",
+    "augment",
+)  # named in a report
 errors: list[Exception] = []  # raised after Hydra returns, or it would print a line of its own
 
 

@@ -4,13 +4,20 @@ from pathlib import Path
 from typing import Any
 
 from hydra.utils import instantiate
-from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning import Callback, LightningDataModule, LightningModule, Trainer
 from pytorch_lightning.plugins.io import AsyncCheckpointIO, CheckpointIO
 from pytorch_lightning.utilities.model_helpers import is_overridden
 
 from losslab.config import Config
-from losslab.engine.build import build_model
+from losslab.data.images import ImageData
+from losslab.data.info import Preprocesses
+from losslab.data.memory import Memory
+from losslab.data.splits import SplitData
+from losslab.engine.build import build_data, build_model
+from losslab.engine.make import target_of
+from losslab.engine.recall import FORMAT_1_SCALE
 from losslab.errors import Failure, require
+from losslab.loop.random_state import seed_all
 from losslab.models.supervised import Supervised
 from losslab.runs.checkpoint_files import read_checkpoint
 from losslab.runs.folder import Run
@@ -67,3 +74,23 @@ def load_model(run: Run, config: Config) -> LightningModule:
             raise Failure(f"this verb cannot build {type(model).__name__}: {reason}") from error
     load_weights(model, checkpoint, run.best)
     return model.eval()
+
+
+def load_data(run: Run, config: Config) -> LightningDataModule:
+    """For its `to_input`, with what that has learnt, and without the training data if possible."""
+    data = build_data(config)
+    if isinstance(data, SplitData):
+        data.memory = Memory(fitted=run.data_info().fitted or FORMAT_1_SCALE, is_own=True)
+    if state := open_checkpoint(run, run.best).get(type(data).__qualname__):
+        data.load_state_dict(state)
+    elif is_overridden("setup", data) and not isinstance(data, ImageData):
+        seed_all(config["seed"])
+        data.prepare_data()
+        data.setup("fit")
+    return data
+
+
+def has_to_input(config: Config) -> bool:
+    """Known without building the data, which may need files that are no longer there."""
+    kind = target_of("data", config["data"])
+    return isinstance(kind, type) and issubclass(kind, Preprocesses)

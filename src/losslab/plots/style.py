@@ -1,16 +1,21 @@
 """What all figures share. They are made without pyplot, so they need no display."""
 
+import re
 import warnings
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from anyascii import anyascii
+from matplotlib import rcParams
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties, findfont, fontManager, get_font
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from losslab.console import printable
-from losslab.runs.files import replacing
+from losslab.files.atomic import replacing
 
 TRAIN: dict[str, Any] = {"color": "#d62728", "linestyle": "-", "label": "train"}
 VAL: dict[str, Any] = {"color": "#1f5fbf", "linestyle": "--", "label": "validation"}
@@ -27,7 +32,26 @@ def new_figure(width: float, height: float, title: str) -> Figure:
 def literal(text: str, longest: int = 90) -> str:
     """A user's text, which matplotlib would read as mathematics between two $."""
     text = text if len(text) <= longest else f"{text[: longest // 2]}...{text[3 - longest // 2 :]}"
-    return printable(text).replace("$", r"\$")
+    # In Latin letters where no font here has the script, which would give a row of boxes.
+    drawn = "".join(
+        c if c.isascii() or find_font(c) else anyascii(c) or "?" for c in printable(text)
+    )
+    return drawn.replace("$", r"\$")
+
+
+@cache
+def find_font(character: str) -> bool:
+    """Adds an installed font that has the character to those that matplotlib falls back on."""
+    families = rcParams["font.family"]
+    in_use = [findfont(FontProperties([family])) for family in families]
+    if any(get_font(path).get_char_index(ord(character)) for path in in_use):
+        return True
+    for font in fontManager.ttflist:
+        usable = font.style == "normal" and not re.search("Last ?Resort|Emoji|^cm|^STIX", font.name)
+        if usable and get_font(font.fname).get_char_index(ord(character)):
+            rcParams["font.family"] = [*families, font.name]
+            return True
+    return False
 
 
 def drawable(values: Any) -> np.ndarray:

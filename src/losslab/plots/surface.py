@@ -9,9 +9,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from losslab.analysis.grid import Grid
+from losslab.files.atomic import write_text
+from losslab.files.csv_output import csv_text
 from losslab.plots.style import TRAIN, drawable, legend_above, new_figure, save_figure, wants_log
-from losslab.runs.csv_files import csv_text
-from losslab.runs.files import write_text
 
 PATH: dict[str, Any] = {
     "color": "black",

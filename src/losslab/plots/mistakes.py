@@ -1,0 +1,77 @@
+"""mistakes.png: the worst pictures, the commonest confusions, or predicted against true."""
+
+import math
+from collections import Counter
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from losslab.plots.style import drawable, literal, new_figure
+
+COLUMNS = 6
+MAX_CONFUSIONS, MAX_TARGETS, MAX_POINTS, WORST_POINTS = 15, 6, 5000, 10
+
+
+def pictures_figure(pictures: list[tuple[np.ndarray, str, str, float]], title: str) -> Figure:
+    """Each is (channels, height, width), its true and predicted class, and the latter's chance."""
+    columns = min(COLUMNS, max(3, len(pictures)))
+    rows = math.ceil(len(pictures) / columns)
+    figure = new_figure(2.1 * columns, 2.3 * rows + 0.4, title)
+    panels = figure.subplots(rows, columns, squeeze=False).ravel()
+    # One scale for all, which also undoes a normalisation well enough to look at.
+    low = min(0, *(pixels.min() for pixels, *_ in pictures))
+    high = max(1, *(pixels.max() for pixels, *_ in pictures))
+    for axes, (pixels, true, predicted, chance) in zip(panels, pictures, strict=False):
+        shown = (pixels.transpose(1, 2, 0) - low) / (high - low)
+        axes.imshow(shown[..., 0] if len(pixels) == 1 else shown, cmap="gray", vmin=0, vmax=1)
+        axes.set_title(
+            f"is {literal(true, 22)}\nsaid {literal(predicted, 18)} ({chance:.0%})", fontsize=9
+        )
+    for axes in panels:
+        axes.set_axis_off()
+    return figure
+
+
+def confusions_figure(true: list[str], predicted: list[str], title: str) -> Figure:
+    pairs = Counter(pair for pair in zip(true, predicted, strict=True) if pair[0] != pair[1])
+    commonest = pairs.most_common(MAX_CONFUSIONS)[::-1]
+    figure = new_figure(9, 2 + 0.3 * len(commonest), title)
+    axes = figure.subplots()
+    names = [f"is {literal(one, 28)}, said {literal(other, 28)}" for (one, other), _ in commonest]
+    axes.bar_label(axes.barh(range(len(names)), [n for _, n in commonest], color="0.45"), padding=3)
+    axes.set_yticks(range(len(names)), names)
+    axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+    axes.margins(x=0.08, y=0.02)
+    axes.set(xlabel="test samples", ylabel="commonest mistakes" if names else "no mistakes")
+    return figure
+
+
+def regression_figure(true: np.ndarray, predicted: np.ndarray, names: list[str]) -> Figure:
+    """Both are (samples, targets)."""
+    count = min(len(names), MAX_TARGETS)
+    rows, columns = math.ceil(count / 3), min(count, 3)
+    title = f"{len(true):,} test samples" + f", {count} of {len(names)} targets" * (
+        count < len(names)
+    )
+    figure = new_figure(max(6, 4.6 * columns), 4.8 * rows + 0.6, title)
+    for index in range(count):
+        axes, name = figure.add_subplot(rows, columns, index + 1), literal(names[index], 40)
+        x, y = drawable(true[:, index]), drawable(predicted[:, index])
+        some, worst = (
+            slice(None, None, math.ceil(len(x) / MAX_POINTS)),
+            np.abs(x - y).argsort()[-WORST_POINTS:],
+        )
+        axes.scatter(x[some], y[some], s=10, color="0.3", alpha=0.4, linewidths=0, label="a sample")
+        axes.scatter(x[worst], y[worst], s=45, marker="x", color="#e69f00", label="largest errors")
+        axes.axline((x[0], x[0]), slope=1, color="black", linewidth=1, label="no error")
+        error = np.sqrt(np.mean((x - y) ** 2))
+        axes.set(
+            xlabel=f"true {name}",
+            ylabel=f"predicted {name}",
+            title=f"root mean squared error {error:.4g}",
+        )
+        axes.grid(alpha=0.3)
+    figure.legend(
+        *axes.get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False
+    )
+    return figure
