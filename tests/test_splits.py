@@ -141,6 +141,14 @@ def test_data_that_names_no_samples_must_keep_its_split(cli, train):
     assert "data.split_seed=1" in train("+data.split_seed=1 init_from=run", 2, "other").output.err
 
 
+def test_another_seed_is_refused_only_where_it_moves_training_samples_into_a_score(train):
+    line = "experiment=plain data._target_=toy.SplitByTheRunsSeed"
+    train(line)
+    assert "% of the test samples" in train(f"{line} seed=1 init_from=run", 2, "other").output.err
+    train("experiment=plain", folder="plain")
+    train("experiment=plain seed=1 init_from=plain", folder="other")
+
+
 def test_evaluate_says_when_it_does_not_reproduce_the_score(cli, classifier, monkeypatch):
     assert "reproduce" not in cli("evaluate classifier").err
     monkeypatch.setattr("toy.ToyClassifier.forward", lambda self, x: 2 * self.net(x))

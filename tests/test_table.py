@@ -147,7 +147,7 @@ def test_scores_predictions_and_the_export_are_in_the_targets_units(cli, train):
     assert first["note"] == "'=x" and 50_000 < float(second["prediction"]) < 110_000
     place = run.data_info().fitted["columns"][1]["levels"].index("bern")
     program = torch.export.load(cli("export run").out.strip()).module()
-    raw = torch.tensor([[120, place, 10, 3], [np.nan, -1, np.nan, np.nan]])
+    raw = torch.tensor([[120, place, 10, 3], [np.nan, -1, np.nan, np.nan]]).double()
     assert program(raw)[:, 0].tolist() == pytest.approx(
         [float(r["prediction"]) for r in (first, second)]
     )
@@ -176,6 +176,34 @@ def test_rows_that_are_added_or_sorted_leave_the_test_set_unseen(cli, train):
     frame().sort_values("price").assign(id=range(400)).to_csv("t.csv", index=False)
     cli("evaluate run")
     assert set(pd.read_csv("run/predictions.csv")["true"]) == before
+
+
+def test_a_row_is_known_after_a_spreadsheet_has_rounded_it():
+    changed = frame().assign(size=frame()["size"] / 7)
+    changed.to_csv("t.csv", index=False)
+    changed.to_csv("rounded.csv", index=False, float_format="%.15g")
+    assert data().pool.ids.tolist() == data(file="rounded.csv").pool.ids.tolist()
+
+
+def test_a_count_of_the_rows_is_left_out_in_any_order_unless_it_is_kept():
+    numbered = frame().drop(columns="id").assign(sample=range(1001, 1401))
+    numbered.sample(390, random_state=0).to_csv("t.csv", index=False)
+    assert "sample" not in data().columns and "sample" in data(keep="sample").columns
+
+
+def test_spellings_of_a_class_are_one_and_a_total_is_no_row():
+    Path("t.csv").write_text(
+        "x,y\n" + "1.5,Yes\n2.5,YES\n3.5,Yes\n4.5,-\n5.5,-\n" * 9 + "Total,9\n"
+    )
+    assert TableData("t.csv", "y").classes == ["-", "Yes"]
+
+
+def test_predict_reads_a_point_as_the_training_file_did(cli, train):
+    frame().to_csv("t.csv", index=False, sep=";", decimal=",")
+    train(f"{TABLE} data.target=dear")
+    Path("new.csv").write_text("size;town;day;owner;price\n1;Bern;;1;80.000\n1;Bern;;1;80000\n")
+    first, second = rows_of(cli("predict run new.csv").out)
+    assert first["probability"] == second["probability"]
 
 
 def test_penguins_are_told_apart_from_the_raw_file(train, real_data):

@@ -114,6 +114,17 @@ class PlainData(pl.LightningDataModule):
         return DataLoader(TensorDataset(*table(7, 2)), batch_size=4)
 
 
+class SplitByTheRunsSeed(PlainData):
+    def setup(self, stage):
+        self.parts = torch.utils.data.random_split(TensorDataset(*table(40, 0)), [20, 20])
+
+    def train_dataloader(self):
+        return DataLoader(self.parts[0], 8)
+
+    def test_dataloader(self):
+        return DataLoader(self.parts[1], 8)
+
+
 class PlainModule(pl.LightningModule):
     def __init__(self, lr=0.1, dropout=0.0, plateau=False):
         super().__init__()

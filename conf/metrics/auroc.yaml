@@ -1,2 +1,3 @@
 auroc:
   _target_: torchmetrics.classification.MulticlassAUROC
+  average: weighted  # a macro mean would count each absent class as 0

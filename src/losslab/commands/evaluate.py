@@ -36,7 +36,8 @@ def main(arguments: list[str]) -> None:
     from losslab.data.splits import SplitData
     from losslab.engine import build, fit
     from losslab.engine.mistakes import save_mistakes
-    from losslab.engine.recall import check_same_data, check_same_split, recalled_data
+    from losslab.engine.overlap import check_same_split
+    from losslab.engine.recall import check_same_data, recalled_data
     from losslab.engine.weights import BestWeights
 
     known = run.data_info()

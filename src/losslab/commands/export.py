@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from losslab.commands.arguments import parser_for
-from losslab.errors import missing_extra, require
+from losslab.errors import Failure, missing_extra, require
 from losslab.files.atomic import replacing
 from losslab.runs.folder import Run
 
@@ -35,9 +35,13 @@ def main(arguments: list[str]) -> None:
     inputs = (example[:1].repeat_interleave(2, dim=0),)  # a size of 1 would be taken as fixed
     shapes = ({0: torch.export.Dim("batch")},)
     path = run.path / f"model.{options.format}"
+    try:
+        program = torch.export.export(model, inputs, dynamic_shapes=shapes)
+    except Exception as error:  # the tracer raises many kinds
+        reason = str(error).strip().partition("\n")[0][:300]
+        raise Failure(f"torch cannot trace the model or the data's `to_input`: {reason}") from error
     with replacing(path) as file:
         if options.format == "pt2":
-            program = torch.export.export(model, inputs, dynamic_shapes=shapes)
             torch.export.save(program, file)
         else:
             logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists operators it skips

@@ -101,12 +101,19 @@ def can_skip(loader: object) -> bool:
     return isinstance(loader, DataLoader) and loader.collate_fn is collate
 
 
-def batches(samples: Samples, batch_size: int, shuffle: bool = False, workers: int = 0) -> Any:
+def batches(
+    samples: Samples,
+    batch_size: int,
+    shuffle: bool = False,
+    workers: int = 0,
+    drop_last: bool = False,
+) -> Any:
     """A real DataLoader, so Lightning shards it and treats it as any other."""
     return DataLoader(
         SeededBatches(samples) if workers else samples,
         batch_size=batch_size,
         shuffle=shuffle,
+        drop_last=drop_last,
         collate_fn=collate,
         num_workers=workers,
         # Stated, because under the joblib launcher the default is one that workers crash in.

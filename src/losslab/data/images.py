@@ -47,7 +47,7 @@ class ImageData(SplitData):
 
     def to_input(self, pixels: Tensor) -> Tensor:
         """A batch of uint8 pictures as the model takes it, in training and in `predict`."""
-        x = pixels / 255
+        x = pixels.to(torch.get_default_dtype(), copy=True).div_(255)
         if x.shape[-1] != self.size:
             x = F.interpolate(x, self.size, mode="bilinear", antialias=x.shape[-1] > self.size)
         return x if x.shape[1] == self.channels else x.repeat(1, self.channels, 1, 1)
@@ -68,7 +68,10 @@ class ImageData(SplitData):
         if split == "train" and self.augment:
             samples = copy.copy(samples)
             samples.transform = partial(augmented, self.augment, samples.transform)
-        return batches(samples, self.batch_size, split == "train", self.workers_for(samples))
+        # Batch norm cannot train on a last batch of one. Another picture is left out each epoch.
+        share = math.ceil(len(samples) / (self.trainer.world_size if self.trainer else 1))
+        lone = split == "train" and share > self.batch_size and share % self.batch_size == 1
+        return batches(samples, self.batch_size, split == "train", self.workers_for(samples), lone)
 
 
 def augmented(

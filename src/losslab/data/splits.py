@@ -152,6 +152,8 @@ class SplitData(LightningDataModule):
             part, order = order[taken], order[~taken]
             return part
 
+        if given and "test" not in given and repr(self.test_size) == "1.0":  # all is for testing
+            return {"train": order[:0], "val": order[:0], "test": np.arange(len(roles))}
         held_out = 0 if given else count("test_size", self.test_size, total)
         test = given.get("test", take(held_out, TESTED))
         if not given and len(test) < held_out:

@@ -13,7 +13,15 @@ from torch import Tensor
 
 from losslab.analysis.names import fold
 from losslab.data.batches import Samples, batches, device_of
-from losslab.data.columns import Column, fit_column, kind_of, kind_of_values, raw_numbers, values_of
+from losslab.data.columns import (
+    Column,
+    fit_column,
+    kind_of,
+    kind_of_values,
+    plain_text,
+    raw_numbers,
+    values_of,
+)
 from losslab.data.splits import Pool, SplitData
 from losslab.errors import UsageError, require
 from losslab.files.csv_input import CsvFile, NoHeader, is_empty
@@ -24,8 +32,7 @@ MAX_NUMERIC_CLASSES = 10  # a target with more whole numbers than this is a quan
 MAX_CLASSES = 10_000
 STEPS_PER_EPOCH, BATCH_SIZES = 100, (16, 1024)
 PERIODS = (365.2425, 7, 1)  # days: a date also tells its place in the year, the week and the day
-# Equal rows are copies unless the columns have so few combinations that they arise by chance.
-COMBINATIONS_PER_ROW = 100
+NO_CLASS = ["", "na", "n/a", "#n/a", "nan", "null"]  # "None" and "-" are fair names for one
 
 
 class TableData(SplitData):
@@ -35,6 +42,7 @@ class TableData(SplitData):
         target: Names,
         task: Literal["classification", "regression"] | None = None,
         ignore: Names = None,
+        keep: Names = None,
         group: str | int | None = None,
         batch_size: int | None = None,
         **options: Any,
@@ -42,7 +50,12 @@ class TableData(SplitData):
         super().__init__(**options)
         require(batch_size is None or batch_size >= 1, "data.batch_size must be 1 or more")
         self.path, self.task, self.batch_size = Path(file), task, batch_size
-        self.named = {"target": listed(target), "ignore": listed(ignore), "group": listed(group)}
+        self.named = {
+            "target": listed(target),
+            "ignore": listed(ignore),
+            "group": listed(group),
+            "keep": listed(keep),
+        }
         require(self.named["target"], "data.target must name a column")
 
     # Reading. All of it is lazy, because `predict` runs without the training data.
@@ -69,17 +82,22 @@ class TableData(SplitData):
     def frame(self) -> pd.DataFrame:
         """The rows that have a target."""
         targets, frame = self.positions("target"), self.file.read()
+        if len(frame) and frame.iloc[-1, 0].casefold().rstrip(":") in (
+            "total",
+            "sum",
+            "grand total",
+        ):
+            log.info("Left out as a total: line %d", frame.index[-1])
+            frame = frame[:-1]
         unknown = np.zeros(len(frame), dtype=bool)
         for at in targets:
-            # "None" is a fair name for a class.
-            named = frame[at].isin(["None", "none"]) & (
-                kind_of_values(self.file, frame[at]) != "number"
-            )
-            unknown |= (is_empty(frame[at]) | frame[at].isin(["nan", "NaN"])) & ~named.to_numpy()
+            unknown |= frame[at].str.casefold().isin(NO_CLASS).to_numpy()
+            if kind_of_values(self.file, frame[at]) == "number":
+                unknown |= is_empty(frame[at])
         require(not unknown.all(), f"data.target: {self.path} has no row with a target")
         if unknown.any():
             log.warning(
-                "%d of %d rows are left out: their target is empty", unknown.sum(), len(frame)
+                "%d of %d rows are left out: their target is empty or NA", unknown.sum(), len(frame)
             )
         return frame[~unknown]
 
@@ -95,10 +113,18 @@ class TableData(SplitData):
     @cached_property
     def inputs(self) -> list[Column]:
         if self.known:
+            read = {fold(column["name"]) for column in self.known["columns"]}
+            for name in (*self.named["ignore"], *self.named["group"]):
+                require(
+                    fold(name) not in read,
+                    f"{name!r} cannot be left out: the run's weights read it",
+                )
+            self.read_as_in_training(self.file)
             return self.known["columns"]
-        taken = {at for key in self.named for at in self.positions(key)}
+        taken = {at for key in ("target", "ignore", "group") for at in self.positions(key)}
         rows = self.frame.drop_duplicates()
         kinds = {at: kind_of(self.file, rows[at]) for at in rows.columns if at not in taken}
+        kinds |= {at: kind_of_values(self.file, rows[at]) for at in self.positions("keep")}
         for kind in ("identifier", "constant"):
             if names := [repr(self.file.header[at]) for at in kinds if kinds[at] == kind]:
                 log.info("Left out as %ss: %s", kind, ", ".join(names))
@@ -132,7 +158,7 @@ class TableData(SplitData):
             numbers, codes = np.unique(y[:, 0], return_inverse=True)
             found = [f"{number:.15g}" for number in numbers]
         else:
-            codes, names = pd.factorize(columns[0], sort=True)
+            codes, names = pd.factorize(one_spelling(columns[0], self.known), sort=True)
             found = names.tolist()
         require(
             len(columns) == 1, "data.target: several targets must all be numbers, for regression"
@@ -147,17 +173,30 @@ class TableData(SplitData):
         return pd.Index(classes).get_indexer(found)[codes], classes
 
     @cached_property
+    def content(self) -> pd.DataFrame:
+        """What identifies a row: its inputs, to the digits that any program keeps when it saves."""
+        named = {
+            fold(column["name"]): v for column, v in zip(self.inputs, self.values, strict=True)
+        }
+        return pd.DataFrame({name: rounded(named[name]) for name in sorted(named)})
+
+    @cached_property
+    def repeats_by_chance(self) -> bool:
+        """Equal rows are copies, unless the columns have so few values that any row expects a twin."""
+        if self.known:
+            return self.known["repeats_by_chance"]
+        shares = (
+            cells.value_counts(normalize=True, dropna=False) for _, cells in self.content.items()
+        )
+        return bool(len(self.content) * math.prod((each**2).sum() for each in shares) >= 1)
+
+    @cached_property
     def pool(self) -> Pool:
         y, classes = self.labelled
-        names = [fold(column["name"]) for column in self.inputs]
-        content = pd.DataFrame(
-            dict(sorted(zip(names, self.values, strict=True), key=lambda pair: pair[0]))
-        )
-        content = pd.concat([content, pd.DataFrame(np.array(classes)[y] if classes else y)], axis=1)
-        ids = pd.util.hash_pandas_object(content, index=False)
-        if np.log(content.nunique(dropna=False)).sum() < math.log(COMBINATIONS_PER_ROW * len(y)):
-            repeats = pd.DataFrame({"id": ids, "repeat": ids.groupby(ids).cumcount()})
-            ids = pd.util.hash_pandas_object(repeats, index=False)
+        ids = pd.util.hash_pandas_object(self.content, index=False)
+        if self.repeats_by_chance:
+            nth = ids.groupby(ids).cumcount()
+            ids = ids + nth.astype(np.uint64)  # each is then a sample of its own
         groups = None
         for at in self.positions("group"):
             for value in self.frame[at][is_empty(self.frame[at])]:
@@ -180,10 +219,12 @@ class TableData(SplitData):
         task = f"{len(classes)} classes" if classes else "regression"
         log.info("%s, %d rows: %s from %d columns", self.path.name, len(y), task, len(columns))
         targets = [self.file.header[at] for at in self.positions("target")]
+        habits: dict[str, Any] = {"repeats_by_chance": self.repeats_by_chance}
+        habits |= {"separator": self.file.separator, "decimal_marks": sorted(self.file.marks)}
         scale = (
             {} if classes else {"mean": y[train].mean(0).tolist(), "std": y[train].std(0).tolist()}
         )
-        return {"columns": columns, "targets": targets, "classes": classes, **scale}
+        return {"columns": columns, "targets": targets, "classes": classes, **scale} | habits
 
     # What the library and the model are told
 
@@ -212,6 +253,11 @@ class TableData(SplitData):
         return len(self.splits["test"]) > 0
 
     # From cells to the model's input
+
+    def read_as_in_training(self, file: CsvFile) -> None:
+        """A few rows may not show what the point in 80.000 means."""
+        if self.known and file.separator == self.known["separator"]:
+            file.usual_marks = set(self.known["decimal_marks"])
 
     def raw(self, values: list[np.ndarray]) -> Tensor:
         """(rows, columns): numbers, dates in days, and categories by their place."""
@@ -257,6 +303,24 @@ class TableData(SplitData):
         by_rows = int(np.clip(len(self.splits["train"]) // STEPS_PER_EPOCH, *BATCH_SIZES))
         size = self.batch_size or (by_rows if split == "train" else BATCH_SIZES[1])
         return batches(samples, size, shuffle=split == "train")
+
+
+def one_spelling(cells: pd.Series, known: dict[str, Any] | None) -> pd.Series:
+    """Yes and YES are one class, under its commonest spelling. The letters a and A are two."""
+    found = cells.value_counts().index.tolist()
+    keys = {
+        name: plain_text(name) if len(name) > 1 else name
+        for name in [*((known or {}).get("classes") or ()), *found]
+    }
+    spellings = {key: name for name, key in reversed(keys.items())}
+    return cells.map({name: spellings[key] for name, key in keys.items()})
+
+
+def rounded(values: np.ndarray) -> np.ndarray:
+    if values.dtype == object:
+        return values
+    fraction, exponent = np.frexp(values)
+    return np.ldexp(np.round(fraction * 2**32), exponent - 32) + 0.0  # and -0 is 0
 
 
 def listed(names: Names) -> list[str]:

@@ -18,7 +18,8 @@ from losslab.engine.input_ranges import InputRanges
 from losslab.engine.launch import worker_ranks
 from losslab.engine.optimizer_check import OptimizerCheck
 from losslab.engine.outcome import Outcome
-from losslab.engine.recall import check_same_split, recalled_data, remember
+from losslab.engine.overlap import check_same_split
+from losslab.engine.recall import recalled_data, remember
 from losslab.engine.speed import threads_for
 from losslab.engine.trainers import build_tester, build_trainer
 from losslab.engine.weights import BestWeights, builds_late, load_weights, open_checkpoint
@@ -54,7 +55,7 @@ def fit(config: Config, run: Run, outcome: Outcome | None, overrides: Sequence[s
             seed_all(config["seed"])  # a split made in `setup` is then the same in fit and test
             try:
                 trainer.fit(model, data, ckpt_path=checkpoint, weights_only=True)
-            except (MisconfigurationException, RuntimeError, ValueError) as error:
+            except (AssertionError, MisconfigurationException, RuntimeError, ValueError) as error:
                 if isinstance(error, MisconfigurationException) or "`val_check_interval`" in str(
                     error
                 ):

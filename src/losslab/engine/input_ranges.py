@@ -87,6 +87,7 @@ def check_like_training(run: Run, columns: list[str], x: Tensor) -> None:
     else:
         margin = MARGIN * (high - low)
         unlike = ((x < low - margin) | (x > high + margin)).double().mean(0) > 0.5
+        unlike |= ((x < 2 * low - high) | (x > 2 * high - low)).any(0)  # a whole range away
         if len(x) >= ENOUGH_ROWS:
             unlike |= ((x.mean(0) - mean).abs() > FAR * std) | (x.std(0) > WIDE * std)
         for at in unlike.nonzero()[:1, 0].tolist():

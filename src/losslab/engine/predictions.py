@@ -85,6 +85,8 @@ def predict_rows(run: Run, model: nn.Module, files: list["CsvFile"]) -> Iterator
     # A table's other columns stay, as they tell which row is which.
     whole = isinstance(data, TableData) and all(each.header == files[0].header for each in files)
     for file in files:
+        if isinstance(data, TableData):
+            data.read_as_in_training(file)
         positions = [file.column(name) or 0 for name in names]
         for frame in file.chunks():
             if isinstance(data, TableData):

@@ -28,5 +28,11 @@ def with_preprocessing(
             return model, example
         return Preprocessed(lambda x: data.to_input(x * 255), model).eval(), example
     example = torch.zeros(1, len(info.columns)) if info.columns else example
+    # float32 keeps seven digits, which are too few for a date or a time stamp.
+    columns = (info.fitted or {}).get("columns", ())
+    if any(
+        c["kind"] == "date" or abs(c.get("centre", 0)) > 1000 * c.get("scale", 1) for c in columns
+    ):
+        example = example.double()
     data.to_input(example)  # whatever it makes on first use must not be made while it is traced
     return Preprocessed(data.to_input, model).eval(), example

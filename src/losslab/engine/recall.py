@@ -1,7 +1,6 @@
 """Gives the data what its run has seen before, so that no score includes it."""
 
 import logging
-import re
 from dataclasses import replace
 
 import numpy as np
@@ -13,11 +12,10 @@ from losslab.data.info import DataInfo
 from losslab.data.memory import Memory
 from losslab.data.splits import SplitData
 from losslab.engine.build import build_data
-from losslab.errors import Failure, UsageError, require
+from losslab.errors import Failure, require
 from losslab.runs.folder import Run
 
 log = logging.getLogger(__name__)
-SPLIT_KEY = re.compile(r"split|seed|fold|(train|val|test).*(size|share|frac|ratio)")
 FORMAT_1_SCALE = {"levels": "full"}  # it took deep pictures to use all their bits
 
 
@@ -74,20 +72,6 @@ def memory_of(run: Run, config: Config) -> Memory:
     require(not same_place, f"{lost}, so a score on these could include its training data")
     log.warning("%s. Any of them that this data holds too will flatter the score", lost)
     return empty
-
-
-def check_same_split(saved: Config, config: Config, data: LightningDataModule) -> None:
-    """Data that does not say which sample is which must be split as it was."""
-    if isinstance(data, SplitData) and data.pool:
-        return
-    then, now = saved["data"], config["data"]
-    if all(then.get(key) == now.get(key) for key in ("_target_", "root", "file")):
-        for key in then.keys() & now.keys():
-            if SPLIT_KEY.search(key) and then[key] != now[key]:
-                raise UsageError(
-                    f"data.{key}={now[key]} could score samples that the weights were trained on: "
-                    f"their run has data.{key}={then[key]}"
-                )
 
 
 def check_same_data(run: Run, data: LightningDataModule, info: DataInfo, overrides: Config) -> None:

@@ -64,7 +64,12 @@ class CsvFile:
         self.header, self.skipped, self.separator, self.widest = max(
             candidates, key=lambda c: len(c[0])
         )
-        self.marks: set[str] = set()
+        self.shown_marks: set[str] = set()
+        self.usual_marks: set[str] = set()  # for a file that does not show its own
+
+    @property
+    def marks(self) -> set[str]:
+        return self.shown_marks or self.usual_marks
 
     def top_rows(self, separator: str) -> list[tuple[int, list[str]]]:
         with self.path.open(encoding=self.encoding, newline="") as file:
@@ -98,7 +103,9 @@ class CsvFile:
                     kept = (cells != "").any(axis=1) & (cells != np.array(self.header, object)).any(
                         axis=1
                     )
-                    self.marks = self.marks or decimal_marks(cells[kept].flat[:CELLS_FOR_MARKS])
+                    self.shown_marks = self.shown_marks or decimal_marks(
+                        cells[kept].flat[:CELLS_FOR_MARKS]
+                    )
                     if kept.any():
                         yield pd.DataFrame(cells[kept], lines[kept], dtype=object)
         except pd.errors.ParserError as error:

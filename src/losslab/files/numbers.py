@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterable
 
-EMPTY = {"", "na", "n/a", "#n/a", "#na#", "null", "none", "-", "?"}
+EMPTY = {"", "na", "n/a", "#n/a", "#na#", "null", "none", "-", "?", "unknown", "missing"}
 NUMERIC = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?", re.IGNORECASE)
 AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2}([.,]\d{3})+")  # 1,234: decimals or thousands?
 DECIMAL = re.compile(r"[-+]?(?:\d*|\d{1,3}(?:[.,]\d{3})+)([.,])\d+(e[-+]?\d+)?%?", re.IGNORECASE)
-DECORATION = re.compile(r"[\s'](?=\d{3})|^'|\s*[$€£¥]\s*|\s(?=%)")
+DECORATION = re.compile(r"[\s'](?=\d{3})|^'|\s*[$€£¥₹₩₽]\s*|\s(?=%)")
 
 
 class Ambiguous(ValueError):
@@ -24,6 +24,8 @@ def decimal_marks(cells: Iterable[str]) -> set[str]:
 def parse_number(cell: str, marks: set[str]) -> float:
     """`marks` are the file's decimal marks. Raises ValueError."""
     text = DECORATION.sub("", cell).replace("\N{MINUS SIGN}", "-")
+    if text.startswith("(") and text.endswith(")"):  # as accountants write it
+        text = f"-{text[1:-1]}"
     mark = "," if text.rfind(",") > text.rfind(".") else "."
     if AMBIGUOUS.fullmatch(text) and not ("," in text and "." in text):
         if text.count(mark) > 1:

@@ -12,7 +12,7 @@ from pytorch_lightning import LightningModule
 from torch import Tensor, nn
 from torchmetrics import Metric
 
-from losslab.errors import Failure
+from losslab.errors import Failure, UsageError
 
 LONGEST_QUEUE = 256
 
@@ -64,7 +64,10 @@ class StageMetrics(nn.ModuleDict):
             if (key := f"{stage}/{name}/{results.dataloader_idx}") not in self:
                 self[key] = template.clone().to(output.device)
             metric: Any = self[key]
-            metric.update(output, target)
+            try:
+                metric.update(output, target)
+            except (RuntimeError, ValueError) as error:
+                raise UsageError(f"metrics.{name} does not fit this model: {error}") from error
             results.log("means", f"{stage}/{name}", metric, batch_size=len(target))
 
 

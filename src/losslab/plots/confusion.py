@@ -7,11 +7,11 @@ from losslab.plots.style import literal, new_figure
 def confusion_figure(counts: np.ndarray, classes: list[str]) -> Figure:
     accuracy = counts.trace() / counts.sum()
     side = min(12, max(5, 2.5 + 0.45 * len(classes)))
-    figure = new_figure(side + 1, side, f"{counts.sum():,} test samples, {accuracy:.2%} right")
+    figure = new_figure(side + 1.5, side, f"{counts.sum():,} test samples, {accuracy:.2%} right")
     axes = figure.subplots()
     shares = counts / counts.sum(axis=1, keepdims=True).clip(1)
     image = axes.imshow(shares, cmap="Greens", vmin=0, vmax=1)
-    figure.colorbar(image, label="share of the true class", shrink=0.8)
+    figure.colorbar(image, label="share of true class")
     axes.set(xlabel="predicted class", ylabel="true class")
     if len(classes) <= 50:
         names = [literal(name, 24) for name in classes]

@@ -25,7 +25,7 @@ def pictures_figure(pictures: list[tuple[np.ndarray, str, str, float]], title: s
         shown = (pixels.transpose(1, 2, 0) - low) / (high - low)
         axes.imshow(shown[..., 0] if len(pixels) == 1 else shown, cmap="gray", vmin=0, vmax=1)
         axes.set_title(
-            f"is {literal(true, 22)}\nsaid {literal(predicted, 18)} ({chance:.0%})", fontsize=9
+            f"is {literal(true, 22)}\n{chance:.0%} for {literal(predicted, 18)}", fontsize=9
         )
     for axes in panels:
         axes.set_axis_off()

@@ -33,9 +33,7 @@ def literal(text: str, longest: int = 90) -> str:
     """A user's text, which matplotlib would read as mathematics between two $."""
     text = text if len(text) <= longest else f"{text[: longest // 2]}...{text[3 - longest // 2 :]}"
     # In Latin letters where no font here has the script, which would give a row of boxes.
-    drawn = "".join(
-        c if c.isascii() or find_font(c) else anyascii(c) or "?" for c in printable(text)
-    )
+    drawn = "".join(c if c.isascii() or find_font(c) else anyascii(c) for c in printable(text))
     return drawn.replace("$", r"\$")
 
 
