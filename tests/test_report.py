@@ -7,10 +7,11 @@ from pathlib import Path
 
 import pytest
 from helpers import TOY, snapshot
+from torch.utils.tensorboard import SummaryWriter
 
 from losslab.errors import Failure
 from losslab.runs.folder import Run
-from losslab.runs.foreign import read_history
+from losslab.runs.foreign.rows import read_records
 
 EXPECTED = [
     {"epoch": 0, "train/loss": 1.5, "val/loss": 1.25},
@@ -18,6 +19,12 @@ EXPECTED = [
 ]
 FILES = {
     "keras": "epoch,loss,val_loss\n0,1.5,1.25\n1,0.5,0.75\n",
+    "long form": "epoch,Split,loss\n0,train,2\n0,train,1\n0,val,1.25\n1,train,0.5\n1,val,0.75\n",
+    "names and values": "step,tag,value\n0,Loss/train,1.5\n0,Loss/val,1.25\n1,Loss/train,0.5\n1,Loss/val,0.75\n",
+    "parts of a loss": "epoch,train/a_loss,train/b_loss,val/a_loss,val/b_loss\n0,1,0.5,1,0.25\n1,0.25,0.25,0.5,0.25\n",
+    "resumed": "epoch,loss,val_loss\n0,1.5,1.25\n1,9,9\n2,9,9\n1,0.5,0.75\n",
+    "hugging face": "loss,epoch,step,eval_loss,train_loss\n1.5,0,9,,\n,0,9,1.25,\n0.5,1,18,,\n,1,18,0.75,\n,1,18,,1\n",
+    "w&b": "Step,a - loss,a - loss__MIN,a - val_loss\n0,1.5,9,1.25\n1,0.5,9,0.75\n",
     "no epoch": "loss,val_loss\n1.5,1.25\n0.5,0.75\n",
     "lightning": "epoch,step,train_loss,val_loss,test_loss\n0,4,2,,\n0,9,1,,\n0,9,,1.25,\n"
     "1,19,0.5,,\n1,19,,0.75,\n2,20,,,0.1\n",
@@ -26,6 +33,11 @@ FILES = {
     "european": "\ufeffMy run, loss;;\r\n;;\r\nEpoch;Loss;Val Loss\r\n0;1,500;1,25\r\n\r\n1;0,5;0,75\r\n",
     "tabs, sorted, with a total": "epoch\tLOSS\tval_loss\n1\t0.5\t0.75\n0\t1.5\t1.25\nTotal\t2\t2\n",
 }
+
+
+def read_history(*paths):
+    [record] = read_records("h", list(paths))
+    return [{name: value for name, value in row.items() if name != "step"} for row in record.rows]
 
 
 @pytest.mark.parametrize("name", FILES)
@@ -38,7 +50,6 @@ def test_a_history_reads_the_same_however_it_was_saved(name):
     ("text", "named"),
     [
         ("epoch;loss\n0;1,234\n", "decimals or thousands"),
-        ("epoch,loss\n0,1\n0,2\n", "epoch 0 again"),
         ("epoch,loss\n0,high\n", "line 2"),
         ("epoch,loss\n0,1,5\n", "more cells"),
         ("epoch,a,b\n0,1,2\n", "--train-column"),
@@ -50,6 +61,51 @@ def test_an_unclear_history_is_refused_with_the_cause(text, named):
     Path("h.csv").write_text(text)
     with pytest.raises(Failure, match=named):
         read_history(Path("h.csv"))
+
+
+def test_json_files_event_files_and_downloads_read_the_same():
+    lists = {"loss": [1.5, 0.5], "val_loss": [1.25, 0.75]}
+    Path("keras.json").write_text(json.dumps(lists))
+    records = [
+        {"epoch": e, "loss": lists["loss"][e], "eval_loss": lists["val_loss"][e]} for e in (0, 1)
+    ]
+    Path("state.json").write_text(json.dumps({"log_history": records}))
+    for stage, values in zip(("train", "validation"), lists.values(), strict=True):
+        Path(f"run-{stage}-tag-epoch_loss.csv").write_text(
+            f"Wall time,Step,Value\n1,0,{values[0]}\n2,1,{values[1]}"
+        )
+        with SummaryWriter(f"events/{stage}") as writer:
+            for epoch, value in enumerate(values):
+                writer.add_scalar("epoch_loss", value, epoch, new_style=stage == "train")
+    for paths in (["keras.json"], ["state.json"], ["events"], Path().glob("run-*")):
+        assert read_history(*map(Path, paths)) == EXPECTED
+
+
+def test_appended_runs_are_each_a_run_and_steps_count_as_steps(cli):
+    run = "".join(
+        f"{(n + 1) / 4},{100 * n + 100},{1 / (n + 1)},{abs(n - 2) + 1}\n" for n in range(6)
+    )
+    Path("h.csv").write_text(f"epoch,step,train_loss,Valid MSE\n{run}{run}")
+    entries = json.loads(cli("report h.csv --json").out)
+    assert [(each["validations"], each["best_step"]) for each in entries] == [(6, 300)] * 2
+    assert (
+        "at step 300" in entries[0]["findings"][0]["evidence"] and "Valid MSE" in entries[0]["note"]
+    )
+
+
+def test_real_logs_give_their_validations_and_findings(cli, real_data):
+    folder = real_data("histories")
+    for expected in csv.DictReader((folder / "expected.csv").read_text().splitlines()):
+        entry = json.loads(cli(f"report --json {folder / expected['file']}").out)[-1]
+        kinds, finding = [each["kind"] for each in entry["findings"]], expected["finding"]
+        if expected["validations"]:
+            assert entry["validations"] == int(expected["validations"]), expected
+        if expected["best_val_loss"]:
+            assert entry["best_val_loss"] == pytest.approx(
+                float(expected["best_val_loss"]), rel=1e-5
+            )
+        assert kinds == ([] if finding == "healthy" else [finding]) or not finding, expected
+        assert "not oscillating" not in expected["note"] or "oscillating" not in kinds
 
 
 def test_json_writes_no_file_and_options_name_the_columns(cli, classifier):

@@ -81,6 +81,6 @@ def series(rows: list[Row], name: str, axis: Axis = "epoch") -> tuple[np.ndarray
     """The epochs or steps at which `name` was measured, and its values."""
     measured = [row for row in rows if name in row]
     return (
-        np.array([row[axis] for row in measured], dtype=int),
+        np.array([row[axis] for row in measured]),
         np.array([row[name] for row in measured], dtype=float),
     )

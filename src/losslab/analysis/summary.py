@@ -23,10 +23,14 @@ class Record:
     settings: dict[str, Any] = field(default_factory=dict)
     status: str | None = None
     test_metrics: Row = field(default_factory=dict)
+    given_axis: Axis | None = None
+    remarks: list[str] = field(default_factory=list)  # on how a file was read
 
     @cached_property
     def axis(self) -> Axis:
-        return axis_of(self.rows, self.settings.get("trainer.val_check_interval"))
+        return self.given_axis or axis_of(
+            self.rows, self.settings.get("trainer.val_check_interval")
+        )
 
     @cached_property
     def best(self) -> Row | None:
@@ -38,7 +42,11 @@ class Record:
 
     @property
     def note(self) -> str | None:
-        return too_short(self.rows, self.axis)
+        return "; ".join(filter(None, [*self.remarks, too_short(self.rows, self.axis)])) or None
+
+    @property
+    def validations(self) -> list[float]:
+        return [row["val/loss"] for row in self.rows if "val/loss" in row]
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import os
 import sys
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from pathlib import Path
 from statistics import median_low
 from typing import Any
 
+from losslab.analysis.findings import too_short
 from losslab.analysis.history import Monitor
 from losslab.analysis.summary import Group, Record, rank, ranking_monitor, shared_axis
 from losslab.commands.arguments import parser_for
@@ -19,6 +21,7 @@ from losslab.errors import Failure, require
 from losslab.files.atomic import write_text
 from losslab.files.csv_output import csv_text
 from losslab.runs.folder import Run
+from losslab.runs.foreign.sources import EVENTS, find_logs, grouped
 
 log = logging.getLogger(__name__)
 MAX_DETAILED = 5  # with more runs than this, the table's kinds of finding are enough
@@ -26,7 +29,9 @@ MAX_DETAILED = 5  # with more runs than this, the table's kinds of finding are e
 
 def main(arguments: list[str]) -> None:
     parser = parser_for("report", takes_run=False)
-    parser.add_argument("paths", metavar="PATH", nargs="+", help="run, folder of runs, or CSV file")
+    parser.add_argument(
+        "paths", metavar="PATH", nargs="+", help="run, folder of runs, or another program's log"
+    )
     parser.add_argument("--json", action="store_true", help="print JSON and write no file")
     parser.add_argument("--out", metavar="DIR", type=Path, default=Path(), help="default: here")
     parser.add_argument("--train-column", metavar="NAME", help="a CSV file's train loss")
@@ -34,7 +39,7 @@ def main(arguments: list[str]) -> None:
     options = parser.parse_intermixed_args(arguments)
     sources: dict[Path, str] = {}
     for path in options.paths:
-        for source in list(find_sources(path)) or [path]:
+        for source in list(find_sources(path)) or find_logs(path) or [path]:
             sources.setdefault(Path(source).resolve(), source)
     require(any(path.exists() for path in sources), f"{options.paths[0]} does not exist")
     columns = (options.train_column, options.val_column)
@@ -54,14 +59,15 @@ def find_sources(path: str | Path) -> Iterator[str]:
 
 def report(sources: list[str], out: Path | None, *columns: str | None) -> list[Record]:
     """Prints a table and saves it in `out`, or prints JSON if there is no `out`."""
-    records = []
-    for source in sources:
+    records, unread = [], 0
+    for source, paths in grouped(sources).items():
         try:
-            records.append(read_record(source, *columns))
+            records += read_source(source, paths, *columns)
         except Failure as error:
             if len(sources) == 1:
                 raise
             log.error("%s", error)
+            unread += 1
     if out is None:
         print(json.dumps([as_json(record) for record in records], indent=2))
     elif records:
@@ -73,16 +79,21 @@ def report(sources: list[str], out: Path | None, *columns: str | None) -> list[R
         write_text(out / "summary.csv", csv_text(table(groups, for_file=True)))
         save_figure(comparison_figure(groups), out / "comparison.png")
         log.info("saved %s and %s", out / "summary.csv", out / "comparison.png")
-    if len(records) < len(sources):
-        raise Failure(f"{len(sources) - len(records)} of {len(sources)} could not be read")
+    if unread:
+        raise Failure(f"{unread} of {len(sources)} could not be read")
     return records
 
 
-def read_record(source: str, *columns: str | None) -> Record:
-    if not Path(source).is_dir():
-        from losslab.runs.foreign import read_history  # imports pandas, which takes a while
+def read_source(source: str, paths: list[Path], *columns: str | None) -> list[Record]:
+    path = paths[0]
+    if path.is_dir() and (Run(path).config_file.exists() or not any(path.rglob(f"*{EVENTS}*"))):
+        return [read_run(source)]
+    from losslab.runs.foreign.rows import read_records  # imports pandas, which takes a while
 
-        return Record(source, read_history(Path(source), *columns))
+    return read_records(source, paths, *columns)
+
+
+def read_run(source: str) -> Record:
     run = Run.open(source)
     config, result, rows = run.config(), run.result(), run.history()
     settings = settings_of(config, result)
@@ -101,6 +112,8 @@ def as_json(record: Record) -> dict[str, Any]:
         "status": record.status,
         "best_epoch": record.best and record.best["epoch"],
         "best_step": record.best and record.best.get("step"),
+        "validations": len(record.validations),
+        "best_val_loss": min(filter(math.isfinite, record.validations), default=None),
         "findings": [asdict(finding) for finding in record.findings],
         "note": record.note,
     }
@@ -140,9 +153,11 @@ def show(groups: list[Group], records: list[Record]) -> None:
     for record in records:
         notes = [f"{f.kind}: {f.evidence}. {f.suggestion}" for f in record.findings]
         if len(records) <= MAX_DETAILED and (notes or record.rows):
-            lines = notes or [record.note or "no findings"]
+            lines = [*(notes or ["no findings"] * (not record.note)), *filter(None, [record.note])]
             print(printable("\n  ".join([f"\n{record.source}", *lines])))
-    short = sum(1 for record in records if record.rows and record.note)
+        elif record.remarks:
+            print(printable(f"{record.source}: {'; '.join(record.remarks)}"))
+    short = sum(1 for record in records if record.rows and too_short(record.rows))
     if short and len(records) > MAX_DETAILED:
         print(f"\n{short} of {len(records)} histories are too short to judge")
     sys.stdout.flush()

@@ -64,6 +64,7 @@ class CsvFile:
         self.header, self.skipped, self.separator, self.widest = max(
             candidates, key=lambda c: len(c[0])
         )
+        self.header_lines: list[int] = []  # where the header came again
         self.shown_marks: set[str] = set()
         self.usual_marks: set[str] = set()  # for a file that does not show its own
 
@@ -100,9 +101,9 @@ class CsvFile:
                     for line in lines[(cells[:, width:] != "").any(axis=1)]:
                         raise Failure(f"{self.path}, line {line}: more cells than the header has")
                     cells = cells[:, :width]
-                    kept = (cells != "").any(axis=1) & (cells != np.array(self.header, object)).any(
-                        axis=1
-                    )
+                    repeats = (cells == np.array(self.header, object)).all(axis=1)
+                    self.header_lines += lines[repeats].tolist()
+                    kept = (cells != "").any(axis=1) & ~repeats
                     self.shown_marks = self.shown_marks or decimal_marks(
                         cells[kept].flat[:CELLS_FOR_MARKS]
                     )

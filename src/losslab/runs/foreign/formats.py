@@ -1,0 +1,189 @@
+"""Each kind of log as tables of numbers, one for each run that it holds side by side."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from losslab.analysis.names import fold
+from losslab.errors import Failure
+from losslab.files.csv_input import MAX_BYTES, CsvFile, is_empty
+from losslab.runs.foreign.columns import EPOCH, STEP, is_known
+from losslab.runs.foreign.sources import EVENTS, STAGE_WORDS, download_of
+
+# Numbers under each logged name. A cell is None where nothing was logged, as NaN is a value.
+Log: TypeAlias = pd.DataFrame
+NOTHING: Any = None
+AFTER_HEADER = "after a header"  # a column that marks the rows before which the header came again
+SPLIT_COLUMNS = ("set", "split", "phase", "stage", "mode", "subset", "dataset")
+NAME_COLUMNS = ("tag", "metric", "name", "key", "variable")
+WANDB_COLUMN = re.compile(r"(.+) - (.+?)(__MIN|__MAX)?")
+
+
+def read_logs(paths: list[Path], named: list[str]) -> dict[str, Log]:
+    """One source's files -> its runs by name, which is "" if there is only one."""
+    path = paths[0]
+    if path.is_dir() or EVENTS in path.name:
+        return {"": from_series(read_events(path))}
+    if download_of(path):
+        return {"": from_series([each for path in paths for each in read_download(path)])}
+    if path.suffix.lower() in (".json", ".jsonl"):
+        return {"": read_json(path)}
+    log = read_csv(path, named)
+    runs: dict[str, dict[str, str]] = {}
+    for column in log.columns:
+        if (match := WANDB_COLUMN.fullmatch(column)) and not match[3]:
+            runs.setdefault(match[1], {})[column] = match[2]
+    shared = [column for column in log.columns if not WANDB_COLUMN.fullmatch(column)]
+    return {run: log[[*shared, *own]].rename(columns=own) for run, own in runs.items()} or {"": log}
+
+
+def read_csv(path: Path, named: list[str]) -> Log:
+    def is_wanted(name: str) -> bool:
+        return is_known(name.rpartition(" - ")[2]) or fold(name) in map(fold, named)
+
+    def is_header(cells: set[str]) -> bool:
+        return any("loss" in cell for cell in cells) or not cells.isdisjoint(
+            [*map(fold, named), "value"]
+        )
+
+    file = CsvFile(
+        path, is_header, "a loss column; name the columns with --train-column and --val-column"
+    )
+    frame = file.read()
+    if (epoch := file.column(*EPOCH)) is not None:  # not a total or a note. "3/10" is epoch 3
+        frame = frame[frame[epoch].str.match(r"\d|$").astype(bool)]
+        frame = frame.replace({epoch: r"/\d+$"}, {epoch: ""}, regex=True)
+    elif (first := file.column(*STEP)) is not None or len(frame):
+        frame = frame[~frame[first or 0].str.match(r"(?i)(total|sum|mean|average)\b").astype(bool)]
+
+    def cells(at: int) -> np.ndarray:
+        return np.where(is_empty(frame[at]), NOTHING, file.numbers(frame[at]))
+
+    names, value = file.column(*NAME_COLUMNS), file.column("value")
+    wanted = {name: at for at, name in enumerate(file.header) if is_wanted(name) or at == value}
+    for name in wanted:
+        file.column(name)  # refuses two by one name
+    log = Log({name: cells(at) for name, at in wanted.items()}, frame.index, dtype=object)
+    if names is not None and value is not None:
+        log = spread(log, [file.header[value]], frame[names], "{label}")
+    if (split := file.column(*SPLIT_COLUMNS)) is not None and "train" in {
+        *map(str.lower, frame[split].str[:5])
+    }:
+        measured = [name for name in log.columns if fold(name) not in (*EPOCH, *STEP)]
+        log = spread(log, measured, frame[split], "{label}/{name}")
+    log[AFTER_HEADER] = np.diff(np.searchsorted(file.header_lines, frame.index), prepend=0) > 0
+    return log
+
+
+def spread(log: Log, measured: list[str], labels: pd.Series, pattern: str) -> Log:
+    """Long form, where a column says what each row holds, as wide form."""
+    wide = {
+        title: log[name].where(labels == label, None)
+        for label in labels.unique()
+        for name in measured
+        if is_known(title := pattern.format(label=label, name=name))
+    }
+    return log.drop(columns=measured).assign(**wide)
+
+
+def load_json(path: Path) -> Any:
+    if path.stat().st_size > MAX_BYTES:
+        raise Failure(f"{path} is over the limit of {MAX_BYTES // 10**6:,} MB")
+    try:
+        if path.suffix.lower() == ".jsonl":
+            return [json.loads(line) for line in path.read_bytes().splitlines() if line.strip()]
+        return json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise Failure(f"{path} is not JSON: {error}") from None
+
+
+def read_json(path: Path) -> Log:
+    """Hugging Face's list of records, or Keras's list for each name."""
+    content = load_json(path)
+    if isinstance(content, dict):
+        content = content.get("log_history") or content.get("history") or content
+    if isinstance(content, dict):
+        lists = {k: [*v.values()] if isinstance(v, dict) else v for k, v in content.items()}
+        columns = {name: dict(enumerate(v)) for name, v in lists.items() if isinstance(v, list)}
+    elif isinstance(content, list) and all(isinstance(record, dict) for record in content):
+        names = dict.fromkeys(name for record in content for name in record)
+        columns = {
+            name: {n: each[name] for n, each in enumerate(content) if name in each}
+            for name in names
+        }
+    else:
+        raise Failure(f"{path} holds no history: a list of records, or a list for each name")
+    length = max((max(column, default=-1) + 1 for column in columns.values()), default=0)
+    try:
+        numbers = {
+            name: [None if column.get(n) is None else float(column[n]) for n in range(length)]
+            for name, column in columns.items()
+            if is_known(name)
+        }
+    except (TypeError, ValueError) as error:
+        raise Failure(f"{path} has a value that is no number: {error}") from None
+    return Log(numbers, dtype=object)
+
+
+Series = tuple[str, list[tuple[int, float]]]  # a name, and its (step, value) in the order written
+
+
+def read_download(path: Path) -> Iterator[Series]:
+    """What TensorBoard's download button saves: one tag, which only the file's name tells."""
+    _, name = download_of(path) or ("", "")
+    if path.suffix.lower() == ".json":
+        yield name, [(step, float(value)) for _, step, value in load_json(path)]
+    else:
+        file = CsvFile(path, {"step", "value"}.issubset, "Step and Value")
+        frame = file.read()
+        steps, values = (
+            file.numbers(frame[file.column(key)]).tolist() for key in ("step", "value")
+        )
+        yield name, list(zip(steps, values, strict=True))
+
+
+def read_events(path: Path) -> list[Series]:
+    """A file, or a folder's, with those of its folders for one stage, as Keras writes them."""
+    from tensorboard.backend.event_processing.event_file_loader import EventFileLoader
+    from tensorboard.util.tensor_util import make_ndarray
+
+    files = {path: ""} if path.is_file() else dict.fromkeys(sorted(path.glob(f"*{EVENTS}*")), "")
+    for file in sorted(path.glob(f"*/*{EVENTS}*")):
+        if {*fold(file.parent.name).split("_")} & STAGE_WORDS:
+            files[file] = file.parent.name
+    found: dict[str, list[tuple[int, float]]] = {}
+    for file, folder in files.items():
+        for event in EventFileLoader(str(file)).Load():
+            for value in event.summary.value:
+                # `add_scalars` puts the tag in the folder's name already.
+                tag = value.tag.removeprefix("epoch_")
+                name = folder if fold(tag) in fold(folder) else f"{folder}/{tag}".lstrip("/")
+                if (
+                    is_known(name)
+                    and not value.tensor.tensor_shape.dim
+                    and not value.tensor.string_val
+                ):
+                    found.setdefault(name, []).append(
+                        (event.step, float(make_ndarray(value.tensor)))
+                    )
+    return list(found.items())
+
+
+def from_series(series: list[Series]) -> Log:
+    """A series that starts again belongs to a later run, whose rows come after the earlier one's."""
+    rows: dict[tuple[int, float], dict[str, float]] = {}
+    for name, points in series:
+        run, before = 0, None
+        for step, value in points:
+            run += before is not None and step <= points[0][0] < before
+            rows.setdefault((run, step), {"step": step})[name] = value
+            before = step
+    names = ["step", *(name for name, _ in series)]
+    return Log(
+        {name: [rows[key].get(name) for key in sorted(rows)] for name in names}, dtype=object
+    )
