@@ -50,7 +50,38 @@ def test_underfitting_is_told_from_converging_at_once():
     flat = np.full(30, 0.05)
     assert kinds(slow, slow) == kinds(flat, flat, accuracy=0.1) == ["underfitting"]
     assert kinds(slow, slow, accuracy=0.99) == kinds(flat, flat, accuracy=99) == []
-    assert kinds(flat, flat) == []  # it cannot be decided
+    assert kinds(flat, flat) == ["underfitting"]  # it never moved
+
+
+@pytest.mark.parametrize(
+    ("train", "val", "expected"),
+    [
+        ([0.9, 0.5, 0.3, 0.1], [0.6, 0.5, 0.58, 0.7], ["overfitting"]),
+        ([0.9, 0.7, 0.55, 0.4], [0.9, 0.75, 0.6, 0.5], ["still_improving"]),
+        ([0.9, 0.5, 0.4, 0.35, 0.33], [0.6, 0.5, 0.47, 0.48, 0.47], []),
+        ([0.693, 0.692, 0.694, 0.693], [0.693] * 4, ["underfitting"]),
+        (
+            np.geomspace(0.2, 0.02, 10),
+            [0.08, 0.06, 0.055, 0.06, 0.07, 0.056, 0.075, 0.06, 0.08, 0.066],
+            ["overfitting"],
+        ),
+        (np.minimum(np.arange(40) / 25, 1) + 0.8 ** np.arange(40), None, []),  # a ramped penalty
+        (
+            np.linspace(1, 0.3, 30) * np.where(np.arange(30) % 2, 1.5, 0.5),
+            0.3 + 0.7 ** np.arange(30),
+            [],
+        ),
+    ],
+)
+def test_short_noisy_and_deceptive_runs(train, val, expected):
+    assert kinds(train, train if val is None else val) == expected
+
+
+def test_a_noisy_rise_over_fifty_epochs_is_overfitting_and_noise_alone_seldom_is():
+    t, noises = np.linspace(0, 1, 50), np.random.default_rng(0).normal(1, 0.07, (100, 50))
+    train, level = 0.05 + np.exp(-5 * t), 0.4 + 0.6 * np.exp(-20 * t)
+    assert sum(kinds(train, (level + 0.25 * t) * each) == ["overfitting"] for each in noises) >= 98
+    assert sum("overfitting" in kinds(train, level * each) for each in noises) <= 10
 
 
 def test_overfitting_names_the_turn():

@@ -1,17 +1,19 @@
 """What a pair of loss curves shows. docs/loss-curves.md explains each rule.
 
-Every threshold is a share of the curves' own size or noise, so the loss's scale does not matter.
+Each threshold is a share of a curve's level, of its noise, or of the span: how far the losses came
+down. So the loss's scale does not matter.
 """
 
 from dataclasses import dataclass
 from itertools import takewhile
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
+from losslab.analysis.curve import Curve, when
 from losslab.analysis.history import Axis, Row, is_finite, series
 
-MIN_EPOCHS = 8
+MIN_ROWS = 8  # for every rule
+MIN_ROWS_IF_PLAIN = 4
 
 
 @dataclass(frozen=True)
@@ -21,57 +23,23 @@ class Finding:
     suggestion: str
 
 
-class Curve:
-    def __init__(self, rows: list[Row], name: str, axis: Axis) -> None:
-        self.name, self.axis = name, axis
-        places, values = series(rows, name, axis)
-        self.places, self.values = places[np.isfinite(values)], values[np.isfinite(values)]
-        self.width = max(3, len(self.values) // 20 | 1)  # odd
-
-    def __len__(self) -> int:
-        return len(self.values)
-
-    def when(self, index: int | np.integer) -> str:
-        return when(self.axis, self.places[index])
-
-    def smooth(self) -> np.ndarray:
-        """A running median, which ignores spikes and keeps sudden drops."""
-        padded = np.pad(self.values, self.width // 2, mode="reflect")
-        return np.median(sliding_window_view(padded, self.width), axis=1)
-
-    def end(self) -> float:
-        return float(np.median(self.values[-self.width :]))
-
-    def noise(self, start: int = 0) -> float:
-        """The standard deviation about the trend, from the median second difference."""
-        bends = np.diff(self.values[max(0, min(start, len(self) - 6)) :], n=2)
-        return float(np.median(np.abs(bends))) / 1.65 if len(bends) else 0.0
-
-    def late_fall(self, share: float) -> tuple[float, float, int]:
-        """The levels of the last two stretches, each this share of the run, and their length."""
-        length = max(2, round(len(self) * share))
-        before, after = self.values[-2 * length : -length], self.values[-length:]
-        return float(np.median(before)), float(np.median(after)), length
-
-
-def when(axis: Axis, place: float) -> str:
-    return f"in epoch {place}" if axis == "epoch" else f"at step {place}"
-
-
 def diagnose(rows: list[Row], axis: Axis = "epoch") -> list[Finding]:
-    """Empty for a healthy run, and for one that is `too_short` unless it diverged."""
+    """Empty for a healthy run. A short one gets only the findings that are plain."""
     train, val = Curve(rows, "train/loss", axis), Curve(rows, "val/loss", axis)
     if finding := diverged(rows, train):
         return [finding]
-    curves = [curve for curve in (train, val) if len(curve) >= MIN_EPOCHS]
+    curves = [curve for curve in (train, val) if len(curve) >= MIN_ROWS_IF_PLAIN]
     if not curves:
         return []
-    # How far the losses came down. The first validation can be wild, as under batch norm.
+    # The first validation can be wild, as under batch norm.
     starts = [curve.values[1 if curve is val else 0] for curve in curves]
     span = max(starts) - min(curve.values.min() for curve in curves)
-    findings = [oscillating(curves[-1], span) or oscillating(curves[0], span)]
-    if val in curves:
-        findings.insert(0, overfitting(train, val, span) or still_improving(val, span))
+    if val in curves and (finding := overfitting(train, val, span)):
+        return [finding]
+    findings = [still_improving(val, span)] if val in curves else []
+    # Train values beside a validation curve, or by step, may be single batches, which always jump.
+    if val in curves or axis == "epoch":
+        findings.append(oscillating(curves[-1], span))
     if train in curves and not any(findings):
         findings.append(underfitting(rows, curves))
     return [finding for finding in findings if finding]
@@ -80,14 +48,26 @@ def diagnose(rows: list[Row], axis: Axis = "epoch") -> list[Finding]:
 def too_short(rows: list[Row], axis: Axis = "epoch") -> str | None:
     """Why the absence of findings says little, if it does."""
     validations = len(series(rows, "val/loss")[0])
-    if len(rows) < MIN_EPOCHS:
-        unit = "epochs" if axis == "epoch" else "validations"
-        return f"too short to judge: {len(rows)} of the {MIN_EPOCHS} {unit} needed"
+    unit = "epochs" if axis == "epoch" else "validations"
+    if len(rows) < MIN_ROWS_IF_PLAIN:
+        return f"too short to judge: {len(rows)} of the {MIN_ROWS_IF_PLAIN} {unit} needed"
     if not validations:
         return "overfitting cannot be judged: there is no validation loss"
-    if validations < MIN_EPOCHS:
-        return f"too short to judge overfitting: {validations} of {MIN_EPOCHS} validations needed"
+    if validations < MIN_ROWS:
+        return f"too short to judge all but plain cases: {validations} of {MIN_ROWS} validations"
     return None
+
+
+def scaled_rate(rows: list[Row], factor: float) -> str:
+    rates = series(rows, "lr")[1]
+    return f" (optimizer.lr={rates.max() * factor:.3g})" if len(rates) else ""
+
+
+# diverged
+EXPLODED, EXPLODED_SLOWLY = 10, 100  # times the first loss, or its fall
+GIVEN_BACK = 0.9  # of the fall
+RELAPSE_LEVEL, RELAPSE_NOISE = 0.5, 4
+SUDDEN, SUDDEN_PARTS = 0.35, 50  # this share of the rise comes within this fraction of the run
 
 
 def diverged(rows: list[Row], train: Curve) -> Finding | None:
@@ -95,118 +75,215 @@ def diverged(rows: list[Row], train: Curve) -> Finding | None:
     if broken := list(takewhile(lambda row: not is_finite(row), reversed(rows))):
         row = broken[-1]  # values that were not finite and then came back are no divergence
         name = "val/loss" if np.isfinite(row.get("train/loss", 0)) else "train/loss"
-        evidence = f"{name} is {row[name]} {when(train.axis, row[train.axis])}"
+        evidence = f"{name} is not finite {when(train.axis, row[train.axis])} and from there on"
         return Finding("diverged", evidence, suggestion)
     if len(train) < 2:
         return None
     first, low, last = train.values[0], train.values.min(), train.values[-1]
-    exploded = last - first > 10 * max(abs(first), first - low)
-    rise = train.values[-3:].min() - low
-    relapsed = rise > max(0.9 * (first - low), 0.5 * abs(low), 4 * train.noise())
-    if not (exploded or relapsed):
-        return None
-    evidence = (
-        f"train/loss rose from {low:.3g} {train.when(train.values.argmin())} "
-        f"to {last:.3g} {train.when(-1)}"
+    size, rise = max(abs(first), first - low), train.values[-3:].min() - low
+    relapsed = rise > max(
+        GIVEN_BACK * (first - low), RELAPSE_LEVEL * abs(low), RELAPSE_NOISE * train.noise()
     )
+    # A penalty that is ramped up on purpose rises as far, but evenly.
+    stride = max(1, len(train) // SUDDEN_PARTS)
+    sudden = (train.values[stride:] - train.values[:-stride]).max() > SUDDEN * (last - low)
+    if not (
+        last - first > EXPLODED_SLOWLY * size
+        or (sudden and (relapsed or last - first > EXPLODED * size))
+    ):
+        return None
+    evidence = f"train/loss rose from {train.quote(train.values.argmin())} to {train.quote(-1)}"
     return Finding("diverged", evidence, suggestion)
 
 
+# overfitting
+RISE = 0.04  # of the lowest level, or of the span if that is less
+RISE_SPAN, STEEP_RISE, TINY_SPAN = 0.01, 0.25, 1e-4  # it is this much of the span too, or steep
+SPAN_FOR_NEGATIVE = 0.7  # stands in for the level of a loss below zero
+RISE_NOISE = 5  # standard errors of a running median
+STAYED, STAYED_QUANTILE = 0.25, 0.2  # most of the last tenth is this far up the rise
+TRAIN_RISE = 0.1  # of validation's, beyond which both rose
+# In a short or noisy run, where train loss vouches for the rise:
+MAX_SHORT, NOISY_PARTS, NOISY_ERRORS = 100, 5, 2.5
+PLAIN_RISE, TRAIN_FALL, STEEP_TRAIN_FALL = 0.1, 0.2, 0.6  # of the levels at the turn
+
+
 def overfitting(train: Curve, val: Curve, span: float) -> Finding | None:
-    smooth = val.smooth()
-    turn = int(smooth.argmin())
-    low, end = smooth[turn], val.end()
-    rise = end - low
-    size = min(low, span) if low > 0 else 0.7 * span
-    large = rise > 0.04 * size and (rise > 0.01 * span or rise > max(0.25 * size, 1e-4 * span))
-    # The lowest of many noisy medians lies some way under the trend by chance alone.
-    clear = rise > val.noise(turn) * max(1.0, 5 / np.sqrt(val.width))
-    stayed = np.quantile(val.values[-max(3, len(val) // 10) :], 0.2) > low + 0.25 * rise
-    if not (large and clear and stayed and len(train) >= 2):
+    turn = (
+        None if len(train) < 2 else clear_turn(train, val, span) or vouched_turn(train, val, span)
+    )
+    if turn is None:
         return None
-    train_then = np.interp(val.places[turn], train.places, train.smooth())
-    if train.end() - train_then > 0.25 * rise:
-        return None
-    near = slice(max(0, turn - val.width), turn + val.width + 1)
-    turn = near.start + int(val.values[near].argmin())
+    lowest = turn.start + int(val.values[turn].argmin())
     evidence = (
-        f"val/loss turned up from {val.values[turn]:.3g} {val.when(turn)} to {end:.3g}, "
-        f"while train/loss went from {np.interp(val.places[turn], train.places, train.values):.3g} "
-        f"to {train.end():.3g}"
+        f"val/loss turned up from {val.quote(lowest)} to {val.quote(-1)}, while train/loss went "
+        f"from {train.values[train.nearest(val.places[lowest])]:.3g} to {train.values[-1]:.3g}"
     )
     suggestion = "More data or regularisation may help. To stop in time: callbacks=early_stopping"
     return Finding("overfitting", evidence, suggestion)
 
 
-def still_improving(val: Curve, span: float) -> Finding | None:
-    before, after, length = val.late_fall(0.1)
-    noise = val.noise(len(val) // 2) / np.sqrt(length)
-    if before - after <= max(0.015 * span, 0.005 * after, 4 * noise):
+def clear_turn(train: Curve, val: Curve, span: float) -> slice | None:
+    """Where validation loss turned up, if its running median shows that beyond its noise."""
+    if len(val) < MIN_ROWS:
         return None
-    if after > val.smooth()[:-length].min():  # only coming back from a bump
-        return None
-    older, newer = np.array_split(val.values[-length:], 2)
-    if older.mean() - newer.mean() < 0.1 * (before - after):  # one drop, and level since
-        return None
-    evidence = (
-        f"val/loss fell from {before:.3g} to {after:.3g} "
-        f"between {val.axis}s {val.places[-2 * length]} and {val.places[-1]}"
+    smooth = val.smooth()
+    turn = int(smooth.argmin())
+    low = smooth[turn]
+    rise, size = val.end() - low, min(low, span) if low > 0 else SPAN_FOR_NEGATIVE * span
+    steep = rise > max(STEEP_RISE * size, TINY_SPAN * span)
+    large = rise > RISE * size and (rise > RISE_SPAN * span or steep)
+    # The lowest of many noisy medians lies some way under the trend by chance alone.
+    clear = rise > val.noise(turn) * max(1.0, RISE_NOISE / np.sqrt(val.width))
+    stayed = (
+        np.quantile(val.values[-max(3, len(val) // 10) :], STAYED_QUANTILE) > low + STAYED * rise
     )
-    longer = f"trainer.max_epochs={2 * (val.places[-1] + 1)}"
+    train_rise = train.end() - np.interp(val.places[turn], train.places, train.smooth())
+    if large and clear and stayed and train_rise <= TRAIN_RISE * rise:
+        return slice(max(0, turn - val.width), turn + val.width + 1)
+    return None
+
+
+def vouched_turn(train: Curve, val: Curve, span: float) -> slice | None:
+    """Or where it did so in a run that is too short or noisy for that, while train loss fell on."""
+    if len(val) > MAX_SHORT or min(val.values.min(), train.values.min()) <= 0:
+        return None
+    width = 1 if len(val) < MIN_ROWS else max(2, len(val) // NOISY_PARTS)
+    means = np.convolve(val.values, np.ones(width) / width, mode="valid")
+    turn, tail = int(means.argmin()), val.values[-max(2, width) :]
+    rise = tail.mean() - means[turn]
+    if turn + width + len(tail) > len(val) or rise < max(
+        PLAIN_RISE * means[turn], RISE_SPAN * span
+    ):
+        return None
+    fall = (
+        1
+        - train.values[-width:].mean() / train.values[train.nearest(val.places[turn + width // 2])]
+    )
+    steady = bool((np.diff(val.values[turn + width - 1 :]) > 0).all())
+    clear = len(val) >= MIN_ROWS and rise > NOISY_ERRORS * val.noise(turn) * np.sqrt(2 / width)
+    stayed = np.quantile(tail, STAYED_QUANTILE) > means[turn] + STAYED * rise
+    if stayed and fall > (TRAIN_FALL if steady or clear else STEEP_TRAIN_FALL):
+        return slice(turn, turn + width)
+    return None
+
+
+# still_improving
+LATE_FALL_SPAN, LATE_FALL_LEVEL, LATE_FALL_ERRORS = 0.015, 0.005, 4  # over the last tenth
+LEVEL_SINCE = 0.1  # of that fall: with less inside the last tenth, it was one drop
+# Or evenly over the last three sixths, however far the loss fell before:
+EVEN_FALL, EVEN_ERRORS = 0.05, 1  # of the level; of the noise
+EVEN_PACE, EVEN_TO_THE_END = 0.3, 0.15  # of the fall a sixth earlier; within the last sixth
+CONVERGED = 0.002  # of the first loss
+PLAIN_FALL_LEVEL, PLAIN_FALL_SPAN = 0.04, 0.1  # in the last row of a short run that only fell
+
+
+def still_improving(val: Curve, span: float) -> Finding | None:
+    if len(val) < MIN_ROWS:
+        falls = -np.diff(val.values)
+        least = max(PLAIN_FALL_LEVEL * abs(val.values[-1]), PLAIN_FALL_SPAN * span)
+        length = 1 if falls.min() > 0 and falls[-1] > least else 0
+    else:
+        length = late_fall(val, span) or even_fall(val)
+    if not length:
+        return None
+    evidence = f"val/loss was still falling, from {val.quote(-2 * length)} to {val.quote(-1)}"
+    longer = f"trainer.max_epochs={2 * (int(val.places[-1]) + 1)}"
     if val.axis == "step":
         longer = f"trainer.max_steps={2 * val.places[-1]} trainer.max_epochs=-1"
     return Finding("still_improving", evidence, f"Train for longer: {longer}")
 
 
+def late_fall(val: Curve, span: float) -> int:
+    """The length of the last stretch, if it lies clearly below the one before. Otherwise 0."""
+    (before, after), length = val.last_levels(1 / 10)
+    error = val.noise(len(val) // 2) / np.sqrt(length)
+    large = before - after > max(
+        LATE_FALL_SPAN * span, LATE_FALL_LEVEL * after, LATE_FALL_ERRORS * error
+    )
+    is_new_low = after <= val.smooth()[:-length].min()  # and not only the way back from a bump
+    older, newer = np.array_split(val.values[-length:], 2)
+    goes_on = older.mean() - newer.mean() >= LEVEL_SINCE * (before - after)
+    return length if large and is_new_low and goes_on else 0
+
+
+def even_fall(val: Curve) -> int:
+    if len(val) < 2 * MIN_ROWS:  # where three stretches would be most of the run
+        return 0
+    (first, second, third), length = val.last_levels(1 / 6, count=3)
+    error = val.noise(len(val) // 2) / np.sqrt(length)
+    earlier, later = first - second, second - third
+    even = min(earlier, later) > max(EVEN_FALL * third, EVEN_ERRORS * error)
+    even = (
+        even
+        and later > EVEN_PACE * earlier
+        and third - np.median(val.values[-max(2, length // 4) :]) > EVEN_TO_THE_END * later
+    )
+    return length if even and third > CONVERGED * abs(val.values[0]) else 0
+
+
+# oscillating
+MIN_LATE, ENOUGH_LATE = 6, 15  # rows in the last third: a few zigzag by chance, so they need more
+JUMP_LEVEL, JUMP_SPAN = 0.075, 0.03
+TURNS, LASTING = 0.5, 0.5  # of the rows; of the jump, in the last half of them
+
+
 def oscillating(curve: Curve, span: float) -> Finding | None:
-    start = len(curve) - max(6, len(curve) // 3)
+    if len(curve) < MIN_ROWS:
+        return None
+    start = len(curve) - max(MIN_LATE, len(curve) // 3)
     late = curve.values[start:]
     changes = np.diff(late)
-    turns = np.mean(changes[1:] * changes[:-1] < 0)
-    jump, level = np.median(np.abs(changes)), np.median(late)
-    lasting = np.abs(changes[len(changes) // 2 :]).mean() > jump / 2
-    share = 0.03 * max(1, 15 / len(late))  # a few epochs zigzag by chance, so ask more of them
-    if turns < 0.5 or not lasting or jump <= max(0.075 * level, share * span, 0):
+    turns, jump = np.mean(changes[1:] * changes[:-1] < 0), np.median(np.abs(changes))
+    lasting = np.abs(changes[len(changes) // 2 :]).mean() > LASTING * jump
+    least = max(JUMP_LEVEL * np.median(late), JUMP_SPAN * span, 0) * max(1, ENOUGH_LATE / len(late))
+    if turns < TURNS or not lasting or jump <= least:
         return None
-    each = "an epoch" if curve.axis == "epoch" else "a validation"
     evidence = (
-        f"from {curve.axis} {curve.places[start]}, {curve.name} jumps by {jump:.2g} {each} around "
-        f"{level:.3g}, and changes direction {turns:.0%} of the time"
+        f"{curve.name} keeps jumping, between {curve.quote(start + late.argmin())} and "
+        f"{curve.quote(start + late.argmax())}, and changes direction {turns:.0%} of the time"
     )
     suggestion = "The rate may be too high or the batches too small. Try: scheduler=plateau"
     return Finding("oscillating", evidence, suggestion)
 
 
+# underfitting
+STUCK = 0.02  # of the level: the whole range of a loss that never moved
+LEVEL, LEVEL_ERRORS = 0.02, 2  # between the last two fifths
+SMALL_FALL = 0.25  # of the first loss
+SEEN_FALL, SEEN_LEVEL, SEEN_NOISE = 0.3, 0.005, 3  # what is left of the fall after the first row
+LOW_ACCURACY, LOW_IF_SEEN = 0.6, 0.8
+
+
 def underfitting(rows: list[Row], curves: list[Curve]) -> Finding | None:
     train = curves[0]
     first, end = train.values[0], train.end()
-    for curve in curves:
-        before, after, length = curve.late_fall(0.2)
-        if abs(before - after) > max(0.02 * abs(after), 2 * curve.noise() / np.sqrt(length)):
-            return None
-    if first - end > 0.25 * abs(first):
+    stuck = np.ptp(train.smooth()) < STUCK * abs(first) and first - end < STUCK * abs(first)
+    if not stuck and (len(train) < MIN_ROWS or first - end > SMALL_FALL * abs(first)):
         return None
-    evidence = f"the curves are level, and train/loss only went from {first:.3g} to {end:.3g}"
-    # A run that converged within its first epoch has the same shape. Accuracy tells them apart;
-    # without it, only a fall that is seen to take several epochs does.
-    fall_seen = end > 0 and train.values[1] - end > max(
-        0.3 * (first - end), 0.005 * first, 3 * train.noise()
+    for curve in curves:
+        (before, after), length = curve.last_levels(1 / 5)
+        if abs(before - after) > max(
+            LEVEL * abs(after), LEVEL_ERRORS * curve.noise() / np.sqrt(length)
+        ):
+            return None
+    evidence = (
+        f"the curves are level, and train/loss only went from {train.quote(0)} to {train.quote(-1)}"
     )
+    # A run that converged within its first epoch has the same shape. Accuracy tells them apart;
+    # without it, only a fall that is seen to take several epochs does, or none at all.
+    least = max(SEEN_FALL * (first - end), SEEN_LEVEL * first, SEEN_NOISE * train.noise())
+    fall_seen = end > 0 and train.values[1] - end > least
     accuracies = [*series(rows, "val/acc")[1], *series(rows, "train/acc")[1]]
     if accuracies:
         accuracy = accuracies[-1] / (100 if max(accuracies) > 1 else 1)
-        if accuracy >= (0.8 if fall_seen else 0.6):
+        if accuracy >= (LOW_IF_SEEN if fall_seen or stuck else LOW_ACCURACY):
             return None
         evidence += f", at an accuracy of {accuracy:.0%}"
-    elif not fall_seen:
+    elif not (fall_seen or stuck):
         return None
     suggestion = (
         "The model may be too small, or the rate far off. "
         f"Try a higher one{scaled_rate(rows, 10)} and a lower one{scaled_rate(rows, 0.1)}"
     )
     return Finding("underfitting", evidence, suggestion)
-
-
-def scaled_rate(rows: list[Row], factor: float) -> str:
-    rates = series(rows, "lr")[1]
-    return f" (optimizer.lr={rates.max() * factor:.3g})" if len(rates) else ""

@@ -10,7 +10,7 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 from torch.nn.parameter import is_lazy
 
-from losslab.analysis.findings import when
+from losslab.analysis.curve import when
 from losslab.analysis.history import OTHER_RATE, Axis, Monitor, Row, metrics_of
 from losslab.analysis.names import is_validation, usual_names
 from losslab.callbacks.window import LOSS, RETURNED, Steps, Window, values_of
