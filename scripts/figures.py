@@ -52,7 +52,17 @@ def run(*arguments: str) -> None:
     subprocess.run([sys.executable, "-m", "losslab", *arguments], check=True)
 
 
+def save(picture: Path, image: str) -> None:
+    """With 256 colours, which keep the repository small."""
+    colours = Image.open(picture).convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE)
+    colours.save(ROOT / f"docs/images/{image}.png")
+
+
 def main() -> None:
+    if "range_test".startswith(tuple(sys.argv[1:] or [""])):
+        with tempfile.TemporaryDirectory() as folder:  # its finding makes it exit with 1
+            subprocess.run([sys.executable, "-m", "losslab", "check", "optimizer.lr=3"], cwd=folder)
+            save(Path(folder, "range_test.png"), "range_test")
     for overrides, images in RUNS.items():
         experiment = overrides.partition("experiment=")[2].split()[0]
         wanted = any(image.startswith(tuple(sys.argv[1:] or [""])) for image in images)
@@ -64,11 +74,7 @@ def main() -> None:
         for image, file in images.items():
             if file in MADE_BY:
                 run(MADE_BY[file], folder)
-            # 256 colours keep the repository small.
-            picture = Image.open(Path(folder, file)).convert("RGB")
-            picture.quantize(method=Image.Quantize.MAXCOVERAGE).save(
-                ROOT / f"docs/images/{image}.png"
-            )
+            save(Path(folder, file), image)
         shutil.rmtree(folder)
 
 

@@ -76,7 +76,7 @@ def complete(arguments: list[str]) -> None:
         verb, space, rest = line.lstrip().partition(" ")
         if not space:
             print(*(name for name in VERBS if name.startswith(verb)))
-        if not space or verb != "train":
+        if not space or verb not in ("train", "check"):
             return
         os.environ["COMP_LINE"] = f"{command} {rest}"
     dispatch(["train", *arguments])

@@ -3,6 +3,7 @@
 # Verb -> its arguments, and what it does
 VERBS = {
     "train": ("[experiment=NAME] [KEY=VALUE...]", "train and test; -m sweeps"),
+    "check": ("[--json] [train's arguments]", "look for causes of bad training"),
     "resume": ("RUN [KEY=VALUE...]", "continue a run in its folder"),
     "evaluate": ("RUN [KEY=VALUE...]", "test metrics of the best checkpoint"),
     "predict": ("RUN FILE...", "predictions as CSV on standard output"),

@@ -3,23 +3,21 @@
 import gc
 import logging
 import os
-import re
 import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from secrets import token_hex
 
-import hydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
-from losslab.commands.sweeps import direction, objective, reported_sweep
-from losslab.config import CONF, Config
+from losslab.commands.hydra_main import run_hydra
+from losslab.commands.sweeps import objective, reported_sweep
+from losslab.config import Config
 from losslab.config.settings import check, resolve
 from losslab.console import program, set_up_logging
-from losslab.engine.environment import environment, is_rank_zero
+from losslab.engine.environment import is_rank_zero
 from losslab.engine.outcome import Outcome, describe
 from losslab.errors import UsageError, require
 from losslab.runs.folder import Run
@@ -37,23 +35,10 @@ errors: list[Exception] = []  # raised after Hydra returns, or it would print a 
 
 
 def main(arguments: list[str]) -> None:
-    # Cached, so that a sweep's jobs agree on the folder.
-    OmegaConf.register_new_resolver("suffix", lambda: token_hex(3), use_cache=True, replace=True)
-    OmegaConf.register_new_resolver("experiments", list_experiments, replace=True)
-    OmegaConf.register_new_resolver("direction", direction, replace=True)
-    OmegaConf.register_new_resolver("program", program, replace=True)
-    # Whether `+optimizer.fused=false` adds a key or changes it depends on the experiment, and
-    # Hydra refuses the second unless it is written `++`.
-    arguments = [re.sub(r"^\+(?=\w+\.[\w.]+=)", "++", argument) for argument in arguments]
-    original, sys.argv = sys.argv, [program(), *arguments]  # Hydra reads it, and knows no verbs
-    try:
-        # Without this variable, Hydra turns every error into status 1.
-        with environment(HYDRA_FULL_ERROR="1"), reported_sweep():
-            hydra.main(str(CONF), "train", version_base="1.3")(job)()
-            if errors:
-                raise errors.pop()
-    finally:
-        sys.argv = original
+    with reported_sweep():
+        run_hydra(job, arguments)
+        if errors:
+            raise errors.pop()
 
 
 def job(cfg: DictConfig) -> float | None:
@@ -112,13 +97,3 @@ def new_run(run: Run, config: Config, in_sweep: bool) -> Iterator[Outcome | None
             if not in_sweep and not run.last.exists():
                 run.discard()  # so that the corrected command can use the same folder
             raise
-
-
-def list_experiments() -> str:
-    """For --help: each experiment with the first comment in its file."""
-    lines = []
-    for path in sorted((CONF / "experiment").glob("*.yaml")):
-        comments = (line for line in path.read_text().splitlines() if line.startswith("# "))
-        about = next((line[2:] for line in comments if "@package" not in line), "")
-        lines.append(f"  {path.stem:<15}{about}")
-    return "\n".join(lines).replace("$", "$$")

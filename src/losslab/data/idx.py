@@ -75,7 +75,8 @@ class IdxData(ImageData):
     @cached_property
     def everything(self) -> tuple[Tensor, Tensor, int]:
         """The official training set and then the test set, and the first one's size."""
-        (x, y), (test_x, test_y) = self.load(train=True), self.load(train=False)
+        x, y = self.load(train=True)
+        test_x, test_y = (x[:0], y[:0]) if self.without_test_set else self.load(train=False)
         return torch.cat([x, test_x]), torch.cat([y, test_y]), len(y)
 
     @cached_property

@@ -62,7 +62,7 @@ class ImageFolderData(ImageData):
     @cached_property
     def listing(self) -> Listing:
         """Lazy, because `predict` runs without the training data."""
-        return list_folder(self.root)
+        return list_folder(self.root, self.without_test_set)
 
     @cached_property
     def surveyed(self) -> list[tuple[int, list[float] | None]]:
@@ -188,14 +188,14 @@ def is_split(folder: Path) -> bool:
     return not any(is_picture(path.name) for path in folder.iterdir())
 
 
-def list_folder(root: Path) -> Listing:
+def list_folder(root: Path, without_test: bool = False) -> Listing:
     require(root.is_dir(), f"data.root={root} is not a folder")
     tops = list(filter(is_split, subfolders(root)))
     splits = {SPLIT_NAMES[top.name.lower()]: top for top in tops}
     require(len(splits) == len(tops), f"{root} has two folders for one split")
     for other in set(subfolders(root)) - set(tops) if tops else ():
         log.warning("%s is left out: it is not a split with a folder for each class", other)
-    tops = tops or [root]
+    tops = [top for top in tops if not (without_test and top == splits.get("test"))] or [root]
     classes = [folder.name for folder in subfolders(tops[0])]
     require(len(classes) >= 2, f"data.root: {tops[0]} needs a folder for each of 2 or more classes")
     files: list[str] = []

@@ -106,6 +106,7 @@ class SplitData(LightningDataModule):
         self.train_size, self.val_size, self.test_size = train_size, val_size, test_size
         self.split_seed, self.folds, self.fold = split_seed, folds, fold
         self.memory = Memory()
+        self.without_test_set = False  # for `check`: do not even read one that lies apart
 
     @property
     def fingerprint(self) -> str | None:

@@ -106,7 +106,10 @@ class Start(Callback):
             size = sum(each.numel() for each in module.parameters() if not is_lazy(each))
             devices = f"{trainer.world_size} x " * (trainer.world_size > 1) + module.device.type
             name = type(module).__name__
-            log.info("%s, %s parameters, on %s: %s", name, f"{size:,}", devices, self.run.path)
+            where = (
+                f": {self.run.path}" if self.run.config_file.exists() else ""
+            )  # `check` has none
+            log.info("%s, %s parameters, on %s%s", name, f"{size:,}", devices, where)
 
 
 def can_test(config: Config, model: LightningModule, data: LightningDataModule) -> bool:

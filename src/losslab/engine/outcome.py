@@ -122,9 +122,18 @@ def summary(run: Run, result: Config, axis: Axis) -> str:
         lines.append("  ".join(f"{name} {value:.4g}" for name, value in result["metrics"].items()))
     for finding in result["findings"]:
         lines += [f"{finding['kind']}: {finding['evidence']}", f"  {finding['suggestion']}"]
+    if {"diverged", "underfitting"} & {finding["kind"] for finding in result["findings"]}:
+        lines.append(f"to look for the cause: {check_command(result['provenance']['command'])}")
     if not result["findings"]:
         lines.append(f"curves: {result['note'] or 'no findings'}")
     return "\n  ".join([*lines, f"chart: {run.chart}"])
+
+
+def check_command(train_command: str) -> str:
+    name, _, *arguments = shlex.split(train_command)
+    return shlex.join(
+        [name, "check", *(each for each in arguments if not each.startswith("hydra."))]
+    )
 
 
 def git(*arguments: str) -> str | None:

@@ -16,6 +16,7 @@ SKIPPED = """backward configure_gradient_clipping configure_optimizers on_after_
     on_after_batch_transfer on_before_backward on_before_batch_transfer on_before_zero_grad
     on_train_batch_end on_train_batch_start optimizer_step optimizer_zero_grad training_step
     transfer_batch_to_device""".split()  # noqa: SIM905
+PATIENT = ("losslab.callbacks", "losslab.engine", __package__)  # callbacks that need no batch
 warnings.filterwarnings("ignore", ".*`dataloader_iter` (step flavor|argument)")
 
 
@@ -37,7 +38,7 @@ class ManySteps(Regressor):
             or is_by_step(trainer)
             or type(trainer.datamodule) is not FenceData
             or any(is_overridden(hook, self, Regressor) for hook in SKIPPED)
-            or any(not type(each).__module__.startswith("losslab") for each in trainer.callbacks)
+            or any(not type(each).__module__.startswith(PATIENT) for each in trainer.callbacks)
         )
 
     def train_epoch(self, dataloader_iter: Any) -> None:  # this name asks for the iterator

@@ -1,0 +1,147 @@
+"""Validation that is prepared differently from training, or is random."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from losslab.analysis.findings import Finding
+from losslab.checks.lab import Lab, Skipped, size_of
+from losslab.checks.trace import VALUE_LOSSES, Trace, same_values
+from losslab.checks.trials import loss_on, trials_of
+
+MIN_ROWS, MAX_BATCHES, MAX_COLUMNS, MAX_VALUES = 24, 8, 48, 50_000
+SHIFT, RATIO = 0.75, 1.8  # for the middle column: in training's deviations, and of them
+ONE_SHIFT, ONE_RATIO = 6, 20  # for any one column
+DIFFERS = 1e-4  # of the outputs' size
+WORSE_THAN_UNTRAINED, LEARNT_WELL = 1.2, 0.6  # of the untrained model's loss
+SAME_STEPS = "Prepare both splits by the same steps, with the training data's statistics"
+
+
+def probe(lab: Lab) -> Iterator[Finding]:
+    lab.require_step()
+    if not lab.val:
+        raise Skipped("there is no validation data")
+    lab.reset()
+    if evidence := other_scale(lab):
+        yield Finding("eval_mismatch", evidence, SAME_STEPS)
+    elif evidence := random_outputs(lab) or random_inputs(lab):
+        yield Finding(
+            "eval_mismatch",
+            evidence,
+            "Make it depend on self.training, or keep it to the training data",
+        )
+    elif evidence := other_meaning(lab):
+        yield Finding(
+            "eval_mismatch",
+            evidence,
+            "Number the classes, and order the inputs, alike in both splits",
+        )
+
+
+def validation_trace(lab: Lab, batch: Any, seed: int = 0) -> Trace:
+    with lab.validating():
+        return lab.trace(batch, "validation_step", seed)
+
+
+def seen_by_model(traces: Iterator[Trace]) -> dict[str, Tensor]:
+    """The first layer's inputs and a regression's targets, with a column for each feature or channel."""
+    found: dict[str, list[Tensor]] = {}
+    rows = 0
+    for trace in traces:
+        values = {f"the input of {each.name}": each.input for each in trace.layers[:1]}
+        if trace.losses and trace.losses[0].name in VALUE_LOSSES:
+            values["the target"] = trace.losses[0].target
+        for name, x in values.items():
+            if x.is_floating_point():
+                found.setdefault(name, []).append(as_columns(x)[:MAX_VALUES])
+        rows += max(map(len, values.values()), default=0)
+    return {name: torch.cat(parts).double() for name, parts in found.items() if rows >= MIN_ROWS}
+
+
+def as_columns(x: Tensor) -> Tensor:
+    """A table's or a sequence's features, or a picture's channels. Pixels in a row are one."""
+    x = x.movedim(1, -1) if x.dim() > 3 else x
+    return x.reshape(-1, x.shape[-1] if x.dim() > 1 and x.shape[-1] <= MAX_COLUMNS else 1)
+
+
+def spaced(batches: list[Any]) -> list[Any]:
+    """From all over, as an unshuffled loader may start with one class."""
+    wanted = min(MAX_BATCHES, len(batches))
+    return [batches[at * len(batches) // wanted] for at in range(wanted)]
+
+
+def other_scale(lab: Lab) -> str | None:
+    ours = seen_by_model(lab.trace(batch) for batch in spaced(lab.train))
+    theirs = seen_by_model(validation_trace(lab, batch) for batch in spaced(lab.val))
+    lab.reset()
+    for name, x in ours.items():
+        if (y := theirs.get(name)) is None or x.shape[1] != y.shape[1]:
+            continue
+        # Only columns with many values: a rare flag's deviation says nothing.
+        rich = torch.tensor(
+            [len(column.unique()) > MIN_ROWS / 2 for column in x.T], device=x.device
+        )
+        if not rich.any():
+            continue
+        shift = ((y.mean(0) - x.mean(0)).abs() / x.std(0))[rich]
+        ratio = (y.std(0) / x.std(0)).log().abs().exp()[rich]
+        if (
+            shift.median() > SHIFT
+            or ratio.median() > RATIO
+            or shift.max() > ONE_SHIFT
+            or ratio.max() > ONE_RATIO
+        ):
+            at = int(rich.nonzero()[(shift / SHIFT + ratio / RATIO).argmax()])
+            where = f"{lab.column(at, x.shape[1])} of " * (x.shape[1] > 1)
+            both = [f"{each[:, at].mean():.3g} ± {each[:, at].std():.3g}" for each in (x, y)]
+            return f"{where}{name} is {both[0]} in training, and {both[1]} in validation"
+    return None
+
+
+def random_outputs(lab: Lab) -> str | None:
+    one, other = (validation_trace(lab, lab.val[0], seed) for seed in (0, 1))
+    if one.random_dropout:
+        return f"dropout after {one.random_dropout} stays on in validation"
+    if one.prediction is None or other.prediction is None or lab.target_place is None:
+        return None
+    # A generative model draws on purpose, and its target is no label.
+    supervised = any(same_values(call.target, lab.targets(lab.val)[0]) for call in one.losses)
+    if supervised and not same_values(lab.targets(lab.val)[0], lab.inputs(lab.val)[0]):
+        for a, b in zip(one.layers, other.layers, strict=False):
+            if a.input.shape == b.input.shape and size_of(
+                a.input.float() - b.input.float()
+            ) > DIFFERS * size_of(a.input):
+                return f"the same validation batch reaches {a.name} differently each time"
+    return None
+
+
+def random_inputs(lab: Lab) -> str | None:
+    first, again = lab.val[:1], lab.read_validation(limit=1)
+    if lab.target_place is not None and same_values(*lab.targets(first + again)):
+        if len(lab.targets(first)[0].unique()) > 1 and not same_values(*lab.inputs(first + again)):
+            return "the first validation batch has the same targets each time, and other inputs"
+    return None
+
+
+def other_meaning(lab: Lab) -> str | None:
+    """What helps on training samples that were held back must not harm in validation."""
+    try:
+        trials = trials_of(lab)
+    except Skipped:
+        return None
+    if not trials.held_back:
+        return None
+    losses = []
+    for weights in (None, trials.weights):
+        lab.reset(weights)
+        losses.append(loss_on(lab, spaced(lab.val)))
+    lab.reset()
+    after = trials.losses[trials.best]
+    if after < LEARNT_WELL * trials.start and losses[1] > WORSE_THAN_UNTRAINED * losses[0]:
+        return (
+            f"a short training takes the loss from {trials.start:.3g} to {after:.3g} on other "
+            f"training samples, and from {losses[0]:.3g} to {losses[1]:.3g} in validation"
+        )
+    return None

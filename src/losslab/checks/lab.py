@@ -1,0 +1,169 @@
+"""A model in a running Trainer, some of its batches, and ways to step it and put it back."""
+
+import copy
+import inspect
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import torch
+from lightning_utilities.core.apply_func import apply_to_collection
+from pytorch_lightning import LightningModule, Trainer
+from pytorch_lightning.utilities import CombinedLoader
+from torch import Tensor
+
+from losslab.checks.trace import Trace, Tracer, same_values
+from losslab.data.contents import largest_tensor, tensors_in
+from losslab.data.info import DataInfo
+from losslab.loop.declared import declared
+from losslab.loop.random_state import seed_all
+
+MAX_BATCHES, MAX_VALUES, MAX_SECONDS = 2000, 40_000_000, 2.5  # for each loader
+
+
+class Skipped(Exception):
+    """A probe cannot apply. The message says why."""
+
+
+class Lab:
+    def __init__(
+        self, trainer: Trainer, module: LightningModule, warms_up: bool, rate_key: str | None
+    ) -> None:
+        self.trainer, self.module, self.warms_up = trainer, module, warms_up
+        self.rate_key = rate_key  # the config's key for the optimizer's rate, if it has one
+        self.info = DataInfo.of(declared(trainer).datamodule)
+        self.train = self.read(CombinedLoader(trainer.train_dataloader, "max_size_cycle"))
+        self.val = self.read_validation()
+        self.first = self.trace(
+            self.train[0], detailed=True
+        )  # which also gives lazy layers their shape
+        self.start = copy.deepcopy(module.state_dict())
+        self.optimizer_states = [copy.deepcopy(each.state_dict()) for each in trainer.optimizers]
+        self.trials: Any = None  # see trials.py
+
+    def read(self, loader: CombinedLoader, limit: int = MAX_BATCHES) -> list[Any]:
+        """The first batches, as the step gets them."""
+        batches, values, deadline = [], 0, time.monotonic() + MAX_SECONDS
+        for batch, _, _ in loader:
+            batch = self.module._on_before_batch_transfer(
+                self.trainer.precision_plugin.convert_input(batch)
+            )
+            batches.append(copied(self.trainer.strategy.batch_to_device(batch)))
+            values += sum(each.numel() for each in tensors_in(batch))
+            if len(batches) >= limit or values > MAX_VALUES or time.monotonic() > deadline:
+                break
+        return batches
+
+    def read_validation(self, limit: int = MAX_BATCHES) -> list[Any]:
+        if (loaders := self.trainer.val_dataloaders) is None:
+            return []
+        with self.validating():
+            return self.read(CombinedLoader(CombinedLoader(loaders).flattened[0]), limit)
+
+    @contextmanager
+    def validating(self) -> Iterator[None]:
+        modes = {part: part.training for part in self.module.modules()}
+        self.trainer.validating = True
+        self.module.on_validation_model_eval()
+        try:
+            with torch.no_grad():
+                yield
+        finally:
+            self.trainer.training = True
+            for part, mode in modes.items():
+                part.training = mode
+
+    def step(self, batch: Any, hook: str = "training_step") -> Tensor | None:
+        """The loss that the step returns."""
+        step, self.module._current_fx_name = getattr(self.module, hook), hook
+        self.trainer._logger_connector.on_batch_start(batch)
+        wanted = [
+            each
+            for each in inspect.signature(step).parameters.values()
+            if each.default is each.empty
+        ]
+        with self.trainer.precision_plugin.train_step_context():
+            output = step(*(copied(batch), 0, 0)[: max(1, len(wanted))])
+        loss = output.get("loss") if isinstance(output, dict) else output
+        return loss if isinstance(loss, Tensor) and loss.numel() == 1 else None
+
+    def trace(
+        self, batch: Any, hook: str = "training_step", seed: int = 0, detailed: bool = False
+    ) -> Trace:
+        seed_all(seed)
+        tracer = Tracer(self.module, batch, detailed)
+        try:
+            with tracer:
+                tracer.trace.loss = self.step(batch, hook)
+        except Exception as error:  # a probe may be able to explain it
+            tracer.trace.error = error
+        return tracer.trace
+
+    def evaluate(self, batch: Any, seed: int = 0) -> Trace:
+        """The training step in evaluation mode, where nothing should be random or shared."""
+        if not self.module.automatic_optimization:
+            raise Skipped("the module steps its own optimizers")
+        with self.validating():
+            self.trainer.training = True
+            return self.trace(batch, seed=seed)
+
+    def reset(self, weights: dict[str, Any] | None = None) -> None:
+        self.module.load_state_dict(weights or self.start)
+        self.module.zero_grad()
+        for optimizer, state in zip(self.trainer.optimizers, self.optimizer_states, strict=True):
+            optimizer.load_state_dict(copy.deepcopy(state))
+        seed_all(0)
+
+    def require_step(self) -> None:
+        if self.first.error:
+            raise Skipped("the step fails")
+
+    # Which tensor of a batch is which
+
+    @cached_property
+    def target_place(self) -> int | None:
+        tensors = tensors_in(self.train[0])
+        for call in self.first.losses[:1]:
+            for place in range(len(tensors))[::-1]:
+                if same_values(call.target, tensors[place]):
+                    return place if len(tensors) > 1 else None
+        return len(tensors) - 1 if len(tensors) > 1 else None
+
+    @cached_property
+    def input_place(self) -> int:
+        tensors = tensors_in(self.train[0])
+        if not tensors:
+            raise Skipped("a batch holds no tensor")
+        largest = largest_tensor(
+            [each for at, each in enumerate(tensors) if at != self.target_place]
+        )
+        return next(at for at, each in enumerate(tensors) if each is largest)
+
+    def inputs(self, batches: list[Any]) -> list[Tensor]:
+        return [tensors_in(batch)[self.input_place] for batch in batches]
+
+    def targets(self, batches: list[Any]) -> list[Tensor]:
+        if self.target_place is None:
+            raise Skipped("a batch holds no targets")
+        return [tensors_in(batch)[self.target_place] for batch in batches]
+
+    def with_input(self, batch: Any, x: Tensor) -> Any:
+        old = tensors_in(batch)[self.input_place]
+        return apply_to_collection(
+            batch, Tensor, lambda each: x if each is old else each, allow_frozen=True
+        )
+
+    def column(self, index: int, count: int) -> str:
+        names = self.info.columns or []
+        return f"column {names[index]!r}" if len(names) == count else f"column {index}"
+
+
+def copied(batch: Any) -> Any:
+    return apply_to_collection(batch, Tensor, lambda each: each.detach().clone(), allow_frozen=True)
+
+
+def size_of(x: Tensor) -> float:
+    """The root mean square."""
+    return float(x.detach().double().square().mean().sqrt())

@@ -1,0 +1,73 @@
+"""Validation samples in the training set, or the target among the inputs."""
+
+from collections.abc import Iterator
+
+import torch
+
+from losslab.analysis.findings import Finding
+from losslab.checks.lab import Lab, Skipped
+from losslab.checks.trace import same_values
+from losslab.data.contents import row_ids
+
+SHARED, MIN_SHARED = 0.02, 3  # of the validation samples
+CHANCE = 4  # times the share of discrete training samples that repeat: as many may match anyway
+MIN_ROWS, MAX_CLASSES = 30, 100
+GIVES_AWAY = 0.996  # of a numeric target's variance
+SEPARATES = 0.97  # of a column's variance, by the class
+
+
+def probe(lab: Lab) -> Iterator[Finding]:
+    if evidence := shared_samples(lab):
+        yield Finding(
+            "leak", evidence, "Split once, with copies on one side, and before any oversampling"
+        )
+    elif evidence := target_in_inputs(lab):
+        yield Finding("leak", evidence, "Leave it out of the inputs, or shift the targets")
+    elif not lab.val:
+        raise Skipped("there is no validation data")
+
+
+def shared_samples(lab: Lab) -> str | None:
+    trained = [each for x in lab.inputs(lab.train) for each in row_ids(x)]
+    held_out = [each for x in lab.inputs(lab.val) for each in row_ids(x)]
+    known, x = set(trained), lab.inputs(lab.train)[0]
+    discrete = len(x.unique()) < x.numel() / 2 and x[0].numel() < MAX_CLASSES
+    by_chance = CHANCE * (1 - len(known) / len(trained)) * discrete
+    shared = [number for number, each in enumerate(held_out) if each in known]
+    if len(shared) < max(MIN_SHARED, (SHARED + by_chance) * len(held_out)):
+        return None
+    return f"{len(shared)} of {len(held_out)} validation samples are in the training set, such as {shared[:3]}"
+
+
+def target_in_inputs(lab: Lab) -> str | None:
+    x, y = lab.inputs(lab.train), lab.targets(lab.train)
+    if not x[0].is_floating_point() and x[0].shape == y[0].shape and torch.equal(x[0], y[0]):
+        # A model may shift them itself.
+        if any(same_values(call.target, x[0]) for call in lab.first.losses):
+            return "each position's target is its own input token"
+    if (
+        any(each.shape[1:] != x[0].shape[1:] for each in x)
+        or x[0].dim() not in (2, 3)
+        or y[0].numel() != len(x[0])
+    ):
+        return None
+    rows, target = torch.cat(x).double(), torch.cat(y).flatten().double()
+    if len(rows) < MIN_ROWS or rows[0].numel() == 1 or not target.std() > 0:
+        return None
+    if (
+        rows.dim() == 3 or not x[0].is_floating_point()
+    ):  # a series is like its last value, so ask more
+        matches = (rows.flatten(1) == target[:, None]).all(0).nonzero()
+        return f"value {matches[0].item()} of each sample is its target" if len(matches) else None
+    centred = rows - rows.mean(0)
+    classes, members = target.unique(return_inverse=True)
+    if len(classes) <= min(MAX_CLASSES, len(rows) / 5):
+        sums = torch.zeros(len(classes), rows.shape[1]).to(rows).index_add_(0, members, centred)
+        explained, least = (sums.square() / members.bincount()[:, None]).sum(0), SEPARATES
+    else:
+        target = target - target.mean()
+        explained, least = (target @ centred).square() / target.square().sum(), GIVES_AWAY
+    shares = (explained / centred.square().sum(0)).nan_to_num()
+    if shares.max() > least:
+        return f"the input's {lab.column(int(shares.argmax()), len(shares))} alone gives the target away"
+    return None

@@ -1,0 +1,140 @@
+"""Builds the config's objects as `train` would, and runs the probes in place of the first step."""
+
+import tempfile
+import warnings
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning.callbacks import BaseFinetuning
+
+from losslab.analysis.findings import Finding
+from losslab.checks import (
+    bad_values,
+    eval_mismatch,
+    leak,
+    loss_mismatch,
+    no_gradient,
+    no_signal,
+    not_shuffled,
+    rate,
+    samples_mixed,
+    signal,
+    unscaled_data,
+)
+from losslab.checks.lab import Lab, Skipped
+from losslab.checks.trials import Trials
+from losslab.config import Config
+from losslab.config.settings import flatten
+from losslab.data.splits import SplitData
+from losslab.engine.build import build_model, describe_data
+from losslab.engine.fit import Start
+from losslab.engine.make import make
+from losslab.engine.recall import recalled_data
+from losslab.engine.speed import threads_for
+from losslab.engine.trainers import build_tester
+from losslab.errors import Failure
+from losslab.loop.random_state import seed_all
+from losslab.runs.folder import Run
+
+BROKEN = {"bad_values", "loss_mismatch", "no_gradient", "unscaled_data"}
+STUCK = BROKEN | {"vanishing_signal", "exploding_signal", "not_shuffled", "samples_mixed"}
+# The likeliest cause first, each with the findings that it would be a mere consequence of
+PROBES: list[tuple[Any, set[str]]] = [
+    (bad_values, set()),
+    (loss_mismatch, set()),
+    (no_gradient, set()),
+    (unscaled_data, {"bad_values"}),
+    (leak, {"bad_values"}),
+    (not_shuffled, set()),
+    (signal, BROKEN),
+    (samples_mixed, {"bad_values"}),
+    (eval_mismatch, {"bad_values", "not_shuffled"}),
+    (rate, STUCK),
+    (no_signal, STUCK | {"eval_mismatch", "leak", "rate_too_high"}),
+]
+TRAINER_KEYS = (
+    "max_epochs",
+    "max_steps",
+    "gradient_clip_val",
+    "gradient_clip_algorithm",
+    "accumulate_grad_batches",
+    "limit_train_batches",
+    "limit_val_batches",
+)
+WARMS_UP = ("OneCycleLR", "WarmupCosineLR", "LinearLR", "SequentialLR")
+
+
+@dataclass
+class Report:
+    findings: list[Finding] = field(default_factory=list)
+    skipped: dict[str, str] = field(default_factory=dict)  # probe -> why
+    trials: Trials | None = None
+    suggested_lr: float | None = None
+
+
+class Done(Exception):
+    pass
+
+
+class Probes(Callback):
+    def __init__(self, config: Config) -> None:
+        self.config, self.report = config, Report()
+
+    def on_train_batch_start(self, trainer: Trainer, module: LightningModule, *_: Any) -> None:
+        own_warm_up = any(each.interval == "step" for each in trainer.lr_scheduler_configs)
+        warms_up = own_warm_up or str((self.config.get("scheduler") or {}).get("name")).endswith(
+            WARMS_UP
+        )
+        lab, report = Lab(trainer, module, warms_up, self.rate_key(trainer)), self.report
+        for module_of_probe, causes in PROBES:
+            name = module_of_probe.__name__.rpartition(".")[2]
+            try:
+                if found := causes & {finding.kind for finding in report.findings}:
+                    raise Skipped(f"{min(found)} comes first")
+                report.findings += module_of_probe.probe(lab)
+            except Skipped as reason:
+                report.skipped[name] = str(reason)
+            except Exception as error:  # a step may refuse what a probe does to it
+                report.skipped[name] = f"{type(error).__name__}: {str(error).strip()[:200]}"
+        if lab.first.error and not report.findings:
+            raise lab.first.error
+        if lab.trials and "rate" not in report.skipped:
+            report.suggested_lr = rate.suggested_rate(lab)
+        report.trials = lab.trials
+        raise Done
+
+    def rate_key(self, trainer: Trainer) -> str | None:
+        actual = trainer.optimizers[0].defaults.get("lr") if trainer.optimizers else None
+        settings = flatten({key: self.config.get(key) for key in ("model", "optimizer")})
+        keys = (key for key in settings if key.rpartition(".")[2] in ("lr", "learning_rate"))
+        return next((key for key in keys if settings[key] == actual), None)
+
+
+def run_probes(config: Config) -> Report:
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+        run = Run(folder)
+        data = recalled_data(config, run)
+        if isinstance(data, SplitData):
+            data.without_test_set = True
+        model = build_model(config, describe_data(config, data, run.data_info()))
+        nodes = (config.get("callbacks") or {}).items()
+        built = [make(f"callbacks.{name}", node) for name, node in nodes if node]
+        callbacks = [
+            each for each in built if isinstance(each, BaseFinetuning)
+        ]  # they say what trains
+        probes = Probes(config)
+        settings = {key: value for key, value in config["trainer"].items() if key in TRAINER_KEYS}
+        settings |= {
+            "num_sanity_val_steps": 0,
+            "enable_model_summary": False,
+            "default_root_dir": folder,
+        }
+        start = Start(config | {"compile": False}, run, model)
+        trainer = build_tester(config, start, *callbacks, probes, **settings)
+        seed_all(config["seed"])
+        with threads_for(model), suppress(Done):
+            trainer.fit(model, data)
+            raise Failure("the training data has no batch")
+    return probes.report

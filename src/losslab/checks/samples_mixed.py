@@ -1,0 +1,86 @@
+"""An output that depends on other samples, or in a causal model on later positions."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from losslab.analysis.findings import Finding
+from losslab.checks.lab import Lab, Skipped, size_of
+from losslab.checks.trace import Trace, same_values
+from losslab.checks.trials import trials_of
+
+CHANGED = 1e-4  # of the outputs' size
+MIN_SAMPLES, MIN_LENGTH = 3, 6
+SLACK = 1.5  # times the share of the outputs that one sample owns
+FUTURE, FUTURE_SLACK = 0.25, 0.15  # of a sequence
+
+
+def probe(lab: Lab) -> Iterator[Finding]:
+    lab.require_step()
+    try:  # an untrained model may ignore its context
+        lab.reset(trials_of(lab).weights)
+    except Skipped:
+        lab.reset()
+    batch, x = lab.train[0], lab.inputs(lab.train)[0]
+    if len(x) < MIN_SAMPLES:
+        raise Skipped("a batch has too few samples")
+    plain = lab.evaluate(batch)
+    if plain.prediction is None or plain.prediction.shape == (len(x), len(x)):
+        raise Skipped("there is no output for each sample, or one for each pair")
+
+    def spread_of(changed: Tensor, allowed: float) -> str | None:
+        """The first layer whose outputs change beyond that share, if the model's do."""
+        trace = lab.evaluate(lab.with_input(batch, changed))
+        if trace.error or share_changed(plain.prediction, trace.prediction) <= allowed:
+            return None
+        pairs = zip(plain.layers, trace.layers, strict=False)
+        return next(
+            (a.name for a, b in pairs if share_changed(a.output, b.output) > allowed), "the output"
+        )
+
+    for index in (0, -1):
+        changed = x.clone()
+        changed[index] = different(x[index], x)
+        if layer := spread_of(changed, SLACK / len(x)):
+            evidence = (
+                f"changing one sample of a batch changes the others' outputs too, from {layer} on"
+            )
+            yield Finding(
+                "samples_mixed",
+                evidence,
+                "Check batch_first, each softmax's or mean's axis, and each view",
+            )
+            return
+    if predicts_the_next(plain, x):
+        changed, start = x.clone(), x.shape[1] - max(2, int(FUTURE * x.shape[1]))
+        changed[:, start:] = different(x[:, start:], x)
+        if layer := spread_of(changed, 1 - start / x.shape[1] + FUTURE_SLACK):
+            evidence = f"the targets are the next inputs, and positions from {start} on change earlier outputs, from {layer} on"
+            yield Finding(
+                "samples_mixed",
+                evidence,
+                "Mask attention causally, and use no layer that looks ahead",
+            )
+
+
+def different(part: Tensor, x: Tensor) -> Tensor:
+    if x.is_floating_point():
+        return part + 2 * x.std() * torch.randn_like(part)
+    others = x.flatten()[torch.randint(x.numel(), part.shape, device=x.device)]
+    return torch.where(others == part, x.max(), others)
+
+
+def share_changed(one: Tensor | None, other: Tensor | None) -> float:
+    if one is None or other is None or one.shape != other.shape:
+        return 0
+    return float(((one - other).abs() > CHANGED * size_of(one)).float().mean())
+
+
+def predicts_the_next(trace: Trace, x: Tensor) -> bool:
+    if x.dim() < 2 or x.shape[1] < MIN_LENGTH or not trace.losses:
+        return False
+    y = trace.losses[0].target
+    if y.numel() == x.numel():
+        return same_values(y.reshape(x.shape)[:, :-1], x[:, 1:])
+    return same_values(y, x[:, 1:])
