@@ -14,7 +14,7 @@ from losslab.config import PACKAGE
 from losslab.runs.folder import Run
 
 # Each may import only those before it.
-LAYERS = "errors console analysis files config data runs plots models loop callbacks engine commands cli __main__".split()  # noqa: SIM905
+LAYERS = "errors console analysis files config data runs plots models loop callbacks engine checks commands cli __main__".split()  # noqa: SIM905
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 TUTORIAL = (ROOT / "docs/your-project.md").read_text()
 TUTORIAL_FILES = re.findall(r"`((?:src|conf)/\S+)`:\n\n```\w+\n(.*?)```", TUTORIAL, re.DOTALL)
@@ -82,7 +82,10 @@ def write_tutorial(root):
 )
 def test_a_command_in_the_docs_parses_and_composes(cli, tmp_path, line):
     verb, *words = shlex.split(line)
-    if verb != "train":  # these get as far as looking for the run, which is not there
+    if verb not in (
+        "train",
+        "check",
+    ):  # these get as far as looking for the run, which is not there
         assert re.search("is not a run|does not exist", cli(line, status=2).err)
         return
     for extra in re.findall("joblib|optuna|submitit", line):
@@ -91,6 +94,7 @@ def test_a_command_in_the_docs_parses_and_composes(cli, tmp_path, line):
     write_tutorial(tmp_path)
     if "-m" in words:  # take each sweep's first value
         words = [w if "[" in w else w.partition(",")[0] for w in words if w != "-m"]
+    words = [word for word in words if word != "--json"]
     assert "optimizer" in cli(f"train --config-dir conf {shlex.join(words)} --cfg job").out
 
 

@@ -85,6 +85,11 @@ class OwnTableWithToInput(OwnTable):
         return (raw - self.offset) / 100
 
 
+class WrongWidth(ToyRegressor):
+    def forward(self, x):
+        return self.net(x[:, :1])
+
+
 class TwoOutputs(Regressor):
     def __init__(self, input_shape, optimizer=None):
         super().__init__(input_shape, optimizer)
