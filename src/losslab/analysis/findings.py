@@ -65,6 +65,8 @@ def scaled_rate(rows: list[Row], factor: float) -> str:
 
 # diverged
 EXPLODED, EXPLODED_SLOWLY = 10, 100  # times the first loss, or its fall
+BLEW_UP, AFTER_BLOW_UP = 1e8, 0.5  # times the second row's loss
+NOT_SOLVED = 0.01  # a loss that falls below this in one row has converged instead
 GIVEN_BACK = 0.9  # of the fall
 RELAPSE_LEVEL, RELAPSE_NOISE = 0.5, 4
 SUDDEN, SUDDEN_PARTS = 0.35, 50  # this share of the rise comes within this fraction of the run
@@ -80,6 +82,16 @@ def diverged(rows: list[Row], train: Curve) -> Finding | None:
     if len(train) < 2:
         return None
     first, low, last = train.values[0], train.values.min(), train.values[-1]
+    # A run that blows up within its first row shows a huge loss there, and no learning after it.
+    after = train.values[1]
+    if (
+        len(train) >= MIN_ROWS_IF_PLAIN
+        and first > BLEW_UP * after
+        and after > NOT_SOLVED
+        and train.end() > AFTER_BLOW_UP * after
+    ):
+        evidence = f"train/loss blew up to {train.quote(0)}, and stayed near {train.quote(-1)}"
+        return Finding("diverged", evidence, suggestion)
     size, rise = max(abs(first), first - low), train.values[-3:].min() - low
     relapsed = rise > max(
         GIVEN_BACK * (first - low), RELAPSE_LEVEL * abs(low), RELAPSE_NOISE * train.noise()
