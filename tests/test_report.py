@@ -93,6 +93,20 @@ def test_appended_runs_are_each_a_run_and_steps_count_as_steps(cli):
     )
 
 
+def test_runs_that_a_column_tells_apart_and_lists_of_unequal_length(cli):
+    Path("h.csv").write_text(
+        "fold,epoch,loss,val_loss\na,0,1,1\nb,0,3,3\na,1,.5,.6\nb,1,2,tensor(2.)\n"
+    )
+    assert [each["best_val_loss"] for each in json.loads(cli("report h.csv --json").out)] == [
+        0.6,
+        2,
+    ]
+    Path("h.json").write_text(
+        json.dumps({"train": {"loss": [2, 1, 0.75, 0.25]}, "val": {"loss": [1.25, 0.75]}})
+    )
+    assert read_history(Path("h.json")) == [row | {"epoch": 0} for row in EXPECTED]
+
+
 def test_real_logs_give_their_validations_and_findings(cli, real_data):
     folder = real_data("histories")
     for expected in csv.DictReader((folder / "expected.csv").read_text().splitlines()):

@@ -108,7 +108,8 @@ def random_outputs(lab: Lab) -> str | None:
         return None
     # A generative model draws on purpose, and its target is no label.
     supervised = any(same_values(call.target, lab.targets(lab.val)[0]) for call in one.losses)
-    if supervised and not same_values(lab.targets(lab.val)[0], lab.inputs(lab.val)[0]):
+    x, y = lab.inputs(lab.val)[0], lab.targets(lab.val)[0]
+    if supervised and not (y.is_floating_point() and y.numel() == x.numel()):
         for a, b in zip(one.layers, other.layers, strict=False):
             if a.input.shape == b.input.shape and size_of(
                 a.input.float() - b.input.float()

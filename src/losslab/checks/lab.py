@@ -123,7 +123,15 @@ class Lab:
     # Which tensor of a batch is which
 
     @cached_property
+    def reconstructs(self) -> bool:
+        """Whether the loss's target is the model's own input, as in an autoencoder."""
+        pairs = zip(self.first.losses, self.first.layers[:1], strict=False)
+        return any(same_values(call.target, layer.input) for call, layer in pairs)
+
+    @cached_property
     def target_place(self) -> int | None:
+        if self.reconstructs:
+            return None
         tensors = tensors_in(self.train[0])
         for call in self.first.losses[:1]:
             for place in range(len(tensors))[::-1]:

@@ -6,7 +6,6 @@ import torch
 
 from losslab.analysis.findings import Finding
 from losslab.checks.lab import Lab, Skipped
-from losslab.checks.trace import same_values
 from losslab.data.contents import row_ids
 
 SHARED, MIN_SHARED = 0.02, 3  # of the validation samples
@@ -40,11 +39,12 @@ def shared_samples(lab: Lab) -> str | None:
 
 
 def target_in_inputs(lab: Lab) -> str | None:
-    x, y = lab.inputs(lab.train), lab.targets(lab.train)
-    if not x[0].is_floating_point() and x[0].shape == y[0].shape and torch.equal(x[0], y[0]):
-        # A model may shift them itself.
-        if any(same_values(call.target, x[0]) for call in lab.first.losses):
-            return "each position's target is its own input token"
+    x = lab.inputs(lab.train)
+    if not x[0].is_floating_point() and lab.reconstructs:
+        return "each position's target is its own input token"
+    if lab.target_place is None:
+        return None
+    y = lab.targets(lab.train)
     if (
         any(each.shape[1:] != x[0].shape[1:] for each in x)
         or x[0].dim() not in (2, 3)
@@ -68,6 +68,11 @@ def target_in_inputs(lab: Lab) -> str | None:
         target = target - target.mean()
         explained, least = (target @ centred).square() / target.square().sum(), GIVES_AWAY
     shares = (explained / centred.square().sum(0)).nan_to_num()
-    if shares.max() > least:
+    if len(classes) == 2:  # or it has one value for one class, and never that for the other
+        for own, other in ((rows[members == n], rows[members != n]) for n in (0, 1)):
+            if len(own) >= MIN_ROWS:
+                shares[(own == own[0]).all(0) & (other != own[0]).all(0)] = 1
+    # Where most columns separate the classes, the task is merely easy.
+    if 1 <= (shares > least).sum() <= max(1, len(shares) / 2):
         return f"the input's {lab.column(int(shares.argmax()), len(shares))} alone gives the target away"
     return None

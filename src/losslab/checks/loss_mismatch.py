@@ -106,7 +106,7 @@ def scores(call: LossCall) -> tuple[str, str] | None:
         if last in wrong or are_chances:
             given = f"the output of a {last.lower()}" if last in wrong else "probabilities"
             return f"{call.name} takes logits, and gets {given}", "Remove the last activation"
-    if call.name in ("nll_loss", "kl_div") and not are_logs and last != "Log":
+    if call.name in ("nll_loss", "kl_div") and not are_logs and last not in ("Log", "LogSoftmax"):
         given = "probabilities" if are_chances else "logits"
         return (
             f"{call.name} takes log-probabilities, and gets {given}",
@@ -117,6 +117,12 @@ def scores(call: LossCall) -> tuple[str, str] | None:
             return (
                 f"{call.name} takes probabilities, and gets {x.min():.3g} to {x.max():.3g} from no sigmoid",
                 "Use binary_cross_entropy_with_logits",
+            )
+    if call.name == "binary_cross_entropy" and last == "Softmax" and x.shape == call.target.shape:
+        if x.dim() > 1 and (call.target.sum(-1) > 1 + TOLERANCE).any():
+            return (
+                "a softmax's outputs add up to 1, and a sample has several labels",
+                "Use a sigmoid",
             )
     if last == "Softmax" and (x == 1).all():
         return "a softmax over one value always gives 1", "Use a sigmoid, or no activation"

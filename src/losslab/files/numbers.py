@@ -23,6 +23,7 @@ def decimal_marks(cells: Iterable[str]) -> set[str]:
 
 def parse_number(cell: str, marks: set[str]) -> float:
     """`marks` are the file's decimal marks. Raises ValueError."""
+    cell = re.sub(r"^tensor\(([^,)]+).*\)$", r"\1", cell)  # a loss that was logged without item()
     text = DECORATION.sub("", cell).replace("\N{MINUS SIGN}", "-")
     if text.startswith("(") and text.endswith(")"):  # as accountants write it
         text = f"-{text[1:-1]}"

@@ -20,6 +20,10 @@ Log: TypeAlias = pd.DataFrame
 NOTHING: Any = None
 AFTER_HEADER = "after a header"  # a column that marks the rows before which the header came again
 SPLIT_COLUMNS = ("set", "split", "phase", "stage", "mode", "subset", "dataset")
+RUN, RUN_COLUMNS = (
+    "the run",
+    ("run", "run_id", "run_name", "model", "experiment", "trial", "fold", "seed"),
+)
 NAME_COLUMNS = ("tag", "metric", "name", "key", "variable")
 WANDB_COLUMN = re.compile(r"(.+) - (.+?)(__MIN|__MAX)?")
 
@@ -34,6 +38,8 @@ def read_logs(paths: list[Path], named: list[str]) -> dict[str, Log]:
     if path.suffix.lower() in (".json", ".jsonl"):
         return {"": read_json(path)}
     log = read_csv(path, named)
+    if RUN in log:
+        return {str(run): rows.drop(columns=RUN) for run, rows in log.groupby(RUN, sort=False)}
     runs: dict[str, dict[str, str]] = {}
     for column in log.columns:
         if (match := WANDB_COLUMN.fullmatch(column)) and not match[3]:
@@ -76,6 +82,16 @@ def read_csv(path: Path, named: list[str]) -> Log:
     }:
         measured = [name for name in log.columns if fold(name) not in (*EPOCH, *STEP)]
         log = spread(log, measured, frame[split], "{label}/{name}")
+    apart = [
+        at
+        for name in RUN_COLUMNS
+        if (at := file.column(name)) is not None and frame[at].nunique() > 1
+    ]
+    if apart:
+        log[RUN] = [
+            " ".join(cells)
+            for cells in zip(*(file.header[at] + "=" + frame[at] for at in apart), strict=True)
+        ]
     log[AFTER_HEADER] = np.diff(np.searchsorted(file.header_lines, frame.index), prepend=0) > 0
     return log
 
@@ -102,14 +118,36 @@ def load_json(path: Path) -> Any:
         raise Failure(f"{path} is not JSON: {error}") from None
 
 
+def lists_in(content: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, list[Any]]]:
+    for name, value in content.items():
+        if isinstance(value, list):
+            yield prefix + name, value
+        elif isinstance(value, dict) and all(key.isdigit() for key in value):  # pandas's to_json
+            yield prefix + name, list(value.values())
+        elif isinstance(value, dict):
+            yield from lists_in(value, f"{prefix}{name}/")
+
+
+def aligned(lists: dict[str, list[Any]]) -> dict[str, dict[int, Any]]:
+    """A much shorter list was logged less often, as by epoch beside one by step: spread it evenly."""
+    lists = {name: values for name, values in lists.items() if is_known(name) and values}
+    length = max(map(len, lists.values()), default=0)
+    columns = {}
+    for name, values in lists.items():
+        stride = length / len(values) if 2 * len(values) <= length else 1
+        columns[name] = {round((n + 1) * stride) - 1: value for n, value in enumerate(values)}
+        if stride > 1:
+            columns.setdefault("step", {n: n + 1 for n in range(length)})
+    return columns
+
+
 def read_json(path: Path) -> Log:
     """Hugging Face's list of records, or Keras's list for each name."""
     content = load_json(path)
     if isinstance(content, dict):
         content = content.get("log_history") or content.get("history") or content
     if isinstance(content, dict):
-        lists = {k: [*v.values()] if isinstance(v, dict) else v for k, v in content.items()}
-        columns = {name: dict(enumerate(v)) for name, v in lists.items() if isinstance(v, list)}
+        columns = aligned(dict(lists_in(content)))
     elif isinstance(content, list) and all(isinstance(record, dict) for record in content):
         names = dict.fromkeys(name for record in content for name in record)
         columns = {
