@@ -11,4 +11,4 @@ optimizer:
   lr: 0.005
 
 trainer:
-  max_epochs: 30
+  max_epochs: 24
