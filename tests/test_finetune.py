@@ -37,6 +37,10 @@ def test_a_frozen_backbone_keeps_the_files_weights_and_the_run_needs_the_file_no
     torch.testing.assert_close(program.module()(x), net((x - mean) / std))
 
 
+def test_a_last_batch_of_one_picture_is_left_out(train):
+    assert column(train(f"{FINETUNE} data.batch_size=5"), "step") == [3, 6, 9]  # 16 pictures
+
+
 def test_every_option_at_once_resumes_exactly(cli, train):
     for index in range(5):
         Path(f"pictures/dark/{index}.png").unlink()

@@ -11,6 +11,7 @@ defaults:
 data:
   size: 224
   crop: true
+  drop_lone: true  # batch norm cannot train on an epoch's last batch if that is one picture
 
 optimizer:
   lr: 0.002

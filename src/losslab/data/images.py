@@ -29,12 +29,14 @@ class ImageData(SplitData):
         batch_size: int = 32,
         num_workers: int | None = 0,
         augment: Callable[[Tensor], Tensor] | None = None,
+        drop_lone: bool = False,
         **options: Any,
     ) -> None:
         super().__init__(**options)
         require(batch_size >= 1, f"data.batch_size must be 1 or more, not {batch_size}")
         require((num_workers or 0) >= 0, "data.num_workers must be 0 or more")
         require(1 <= size <= 4096, "data.size must be from 1 to 4096")
+        self.drop_lone = drop_lone
         self.size, self.channels, self.input_shape = size, channels, [channels, size, size]
         self.batch_size, self.num_workers, self.augment = batch_size, num_workers, augment
 
@@ -68,9 +70,9 @@ class ImageData(SplitData):
         if split == "train" and self.augment:
             samples = copy.copy(samples)
             samples.transform = partial(augmented, self.augment, samples.transform)
-        # Batch norm cannot train on a last batch of one. Another picture is left out each epoch.
         share = math.ceil(len(samples) / (self.trainer.world_size if self.trainer else 1))
-        lone = split == "train" and share > self.batch_size and share % self.batch_size == 1
+        is_lone = share > self.batch_size and share % self.batch_size == 1
+        lone = is_lone and self.drop_lone and split == "train"
         return batches(samples, self.batch_size, split == "train", self.workers_for(samples), lone)
 
 
