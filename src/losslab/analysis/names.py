@@ -17,6 +17,10 @@ def fold(name: str) -> str:
     return re.sub(r"[\s_/.-]+", "_", name.strip().casefold())
 
 
+def words(name: str) -> set[str]:
+    return set(fold(name).split("_"))
+
+
 def spellings(stage: str, metric: str, bare: bool) -> list[str]:
     """Folded, the likeliest first. `bare` allows a name with no stage in it."""
     names = [f"{word}_{name}" for word in STAGES[stage] for name in METRICS[metric]]
@@ -49,4 +53,4 @@ def losses_among(names: Iterable[str]) -> list[str]:
 
 
 def is_validation(name: str) -> bool:
-    return "/dataloader_idx_" in name or not set(fold(name).split("_")).isdisjoint(STAGES["val"])
+    return "/dataloader_idx_" in name or not words(name).isdisjoint(STAGES["val"])

@@ -24,7 +24,6 @@ class Window:
     def __init__(self) -> None:
         self.queue: dict[Source, list[tuple[Tensor, int, int]]] = defaultdict(list)
         self.totals: dict[tuple[str, str, str], list[float]] = {}  # -> the value so far, its weight
-        self.loss_source = RETURNED
         self.bad_batches = 0
 
     def add(self, source: Source, value: Tensor, weight: int, step: int) -> None:

@@ -90,8 +90,12 @@ class SeededBatches(Dataset[Batch]):
         return [self.dataset[index] for index in indices]
 
 
+def dataset_of(loader: object) -> object:
+    return loader.dataset if isinstance(loader, DataLoader | FullBatch) else None
+
+
 def samples_of(loader: object) -> Samples | None:
-    dataset = loader.dataset if isinstance(loader, DataLoader | FullBatch) else None
+    dataset = dataset_of(loader)
     dataset = dataset.dataset if isinstance(dataset, SeededBatches) else dataset
     return dataset if isinstance(dataset, Samples) else None
 

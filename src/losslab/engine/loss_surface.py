@@ -10,11 +10,10 @@ from pytorch_lightning.utilities import CombinedLoader
 from pytorch_lightning.utilities.data import extract_batch_size
 from pytorch_lightning.utilities.model_helpers import is_overridden
 from torch import Tensor
-from torch.utils.data import DataLoader
 
 from losslab.analysis.names import usual_names
 from losslab.config import Config
-from losslab.data.batches import FullBatch
+from losslab.data.batches import dataset_of
 from losslab.engine.trainers import build_tester
 from losslab.errors import require
 from losslab.loop.random_state import seed_all
@@ -72,7 +71,7 @@ def direction(weight: Tensor, generator: torch.Generator) -> Tensor:
 
 def take(loader: Iterable[Any], samples: int) -> list[Any]:
     """The loader's first batches, cut to this many samples or to its data set's size."""
-    dataset = loader.dataset if isinstance(loader, DataLoader | FullBatch) else None
+    dataset = dataset_of(loader)
     left = min(samples, len(dataset)) if isinstance(dataset, Sized) else samples
     batches = []
     for batch in loader:

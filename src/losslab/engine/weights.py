@@ -81,7 +81,9 @@ def load_data(run: Run, config: Config) -> LightningDataModule:
     data = build_data(config)
     if isinstance(data, SplitData):
         data.memory = Memory(fitted=run.data_info().fitted or FORMAT_1_SCALE, is_own=True)
-    if state := open_checkpoint(run, run.best).get(type(data).__qualname__):
+    # A checkpoint can be large, so it is read only for data that may have a state in it.
+    has_state = is_overridden("state_dict", data) or is_overridden("load_state_dict", data)
+    if has_state and (state := open_checkpoint(run, run.best).get(type(data).__qualname__)):
         data.load_state_dict(state)
     elif is_overridden("setup", data) and not isinstance(data, ImageData):
         seed_all(config["seed"])

@@ -42,8 +42,7 @@ class CsvFile:
         self.path = path
         candidates = []
         try:
-            if path.stat().st_size > MAX_BYTES:
-                raise Failure(f"{path} is over the limit of {MAX_BYTES // 10**6:,} MB")
+            check_size(path)
             found = charset_normalizer.from_path(path, cp_isolation=ENCODINGS, threshold=1).best()
             if found is None:
                 raise Failure(f"{path} is not text in UTF-8, UTF-16 or Windows-1252")
@@ -153,6 +152,11 @@ class CsvFile:
             except ValueError:
                 raise Failure(f"{self.where(cells, value)} is not a number") from None
         return numbers[codes]
+
+
+def check_size(path: Path) -> None:
+    if path.stat().st_size > MAX_BYTES:
+        raise Failure(f"{path} is over the limit of {MAX_BYTES // 10**6:,} MB")
 
 
 def is_empty(cells: pd.Series) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from losslab.analysis.names import STAGES, fold, is_validation, spellings
+from losslab.analysis.names import STAGES, fold, is_validation, spellings, words
 from losslab.errors import Failure
 
 EPOCH = ("epoch", "epochs", "train_epoch")
@@ -20,10 +20,6 @@ STEP = (
 RATE = ("lr", "learning_rate", "train_learning_rate", "lr_pg0", "lr_adam", "lr_adamw", "lr_sgd")
 ERRORS = {"mse", "rmse", "mae", "nll", "ce", "bce", "error", "cost"}  # may stand in for a loss
 MORE_ACCURACIES = {"train": [], "val": ["eval_top1", "metrics_accuracy_top1"]}
-
-
-def words(name: str) -> set[str]:
-    return set(fold(name).split("_"))
 
 
 def is_known(name: str) -> bool:

@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from losslab.analysis.names import fold
+from losslab.analysis.names import fold, words
 from losslab.errors import Failure
-from losslab.files.csv_input import MAX_BYTES, CsvFile, is_empty
+from losslab.files.csv_input import CsvFile, check_size, is_empty
 from losslab.runs.foreign.columns import EPOCH, STEP, is_known
 from losslab.runs.foreign.sources import EVENTS, STAGE_WORDS, download_of
 
@@ -108,8 +108,7 @@ def spread(log: Log, measured: list[str], labels: pd.Series, pattern: str) -> Lo
 
 
 def load_json(path: Path) -> Any:
-    if path.stat().st_size > MAX_BYTES:
-        raise Failure(f"{path} is over the limit of {MAX_BYTES // 10**6:,} MB")
+    check_size(path)
     try:
         if path.suffix.lower() == ".jsonl":
             return [json.loads(line) for line in path.read_bytes().splitlines() if line.strip()]
@@ -192,7 +191,7 @@ def read_events(path: Path) -> list[Series]:
 
     files = {path: ""} if path.is_file() else dict.fromkeys(sorted(path.glob(f"*{EVENTS}*")), "")
     for file in sorted(path.glob(f"*/*{EVENTS}*")):
-        if {*fold(file.parent.name).split("_")} & STAGE_WORDS:
+        if words(file.parent.name) & STAGE_WORDS:
             files[file] = file.parent.name
     found: dict[str, list[tuple[int, float]]] = {}
     for file, folder in files.items():

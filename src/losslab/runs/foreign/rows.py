@@ -33,14 +33,7 @@ def read_records(
             {key: added(log, names) for key, names in choice.columns.items() if names}
         )
         frame[AFTER_HEADER] = log.get(AFTER_HEADER, False)
-        runs = list(
-            split_runs(
-                frame[
-                    frame.filter(LOSSES).notna().any(axis=1)
-                    | frame.filter(["lr"]).notna().any(axis=1)
-                ]
-            )
-        )
+        runs = list(split_runs(frame[frame.filter([*LOSSES, "lr"]).notna().any(axis=1)]))
         for number, run in enumerate(runs, start=1):
             rows, axis = to_rows(run)
             label = source + f": {name}" * bool(name) + f", run {number}" * (len(runs) > 1)

@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from losslab.analysis.names import STAGES, fold
+from losslab.analysis.names import STAGES, fold, words
 
 EVENTS = "tfevents"
 DOWNLOAD = re.compile(r"run[-_](.*?)[-_]tag[-_](.+)")
@@ -31,7 +31,7 @@ def find_logs(path: str) -> list[str]:
         known = [name for name in sorted(files) if name in LOG_NAMES or download_of(Path(name))]
         found |= dict.fromkeys(str(Path(folder, name)) for name in known)
         if not known and any(EVENTS in name for name in files):
-            is_stage = folder != path and STAGE_WORDS & {*fold(Path(folder).name).split("_")}
+            is_stage = folder != path and STAGE_WORDS & words(Path(folder).name)
             found[str(Path(folder).parent) if is_stage else folder] = None
     return list(found)
 
