@@ -133,6 +133,22 @@ def test_json_writes_no_file_and_options_name_the_columns(cli, classifier):
     assert snapshot(".") == before
 
 
+@pytest.mark.parametrize("source", ["h.json", "h.jsonl", "long.csv", "events"])
+def test_named_columns_are_read_from_every_kind_of_log(source):
+    lists = {"fit": [1.5, 0.5], "Held Out": [1.25, 0.75]}
+    points = [(epoch, name, lists[name][epoch]) for epoch in (0, 1) for name in lists]
+    Path("h.json").write_text(json.dumps(lists))
+    Path("h.jsonl").write_text("\n".join(json.dumps({"epoch": e, n: v}) for e, n, v in points))
+    Path("long.csv").write_text(
+        "epoch,tag,value\n" + "\n".join(f"{e},{n},{v}" for e, n, v in points)
+    )
+    with SummaryWriter("events") as writer:
+        for epoch, name, value in points:
+            writer.add_scalar(name, value, epoch)
+    [record] = read_records(source, [Path(source)], "fit", "held_out")
+    assert record.rows == EXPECTED
+
+
 def summary(folder):
     return list(csv.DictReader(Path(folder, "summary.csv").read_text().splitlines()))
 

@@ -22,9 +22,10 @@ ERRORS = {"mse", "rmse", "mae", "nll", "ce", "bce", "error", "cost"}  # may stan
 MORE_ACCURACIES = {"train": [], "val": ["eval_top1", "metrics_accuracy_top1"]}
 
 
-def is_known(name: str) -> bool:
-    """Whether it could matter. Other columns are not parsed, so they may hold anything."""
-    if fold(name) in (*EPOCH, *STEP, *RATE, *MORE_ACCURACIES["val"]) or "loss" in fold(name):
+def is_known(name: str, named: list[str]) -> bool:
+    """Whether it could matter, or the user has `named` it. Others are not parsed at all."""
+    listed = (*EPOCH, *STEP, *RATE, *MORE_ACCURACIES["val"], *map(fold, named))
+    if fold(name) in listed or "loss" in fold(name):
         return True
     is_staged = is_validation(name) or words(name) & {"test", *STAGES["train"]}
     measures = ERRORS | {

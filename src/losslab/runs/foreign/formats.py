@@ -32,11 +32,11 @@ def read_logs(paths: list[Path], named: list[str]) -> dict[str, Log]:
     """One source's files -> its runs by name, which is "" if there is only one."""
     path = paths[0]
     if path.is_dir() or EVENTS in path.name:
-        return {"": from_series(read_events(path))}
+        return {"": from_series(read_events(path, named))}
     if download_of(path):
         return {"": from_series([each for path in paths for each in read_download(path)])}
     if path.suffix.lower() in (".json", ".jsonl"):
-        return {"": read_json(path)}
+        return {"": read_json(path, named)}
     log = read_csv(path, named)
     if RUN in log:
         return {str(run): rows.drop(columns=RUN) for run, rows in log.groupby(RUN, sort=False)}
@@ -50,7 +50,7 @@ def read_logs(paths: list[Path], named: list[str]) -> dict[str, Log]:
 
 def read_csv(path: Path, named: list[str]) -> Log:
     def is_wanted(name: str) -> bool:
-        return is_known(name.rpartition(" - ")[2]) or fold(name) in map(fold, named)
+        return is_known(name.rpartition(" - ")[2], named) or fold(name) in map(fold, named)
 
     def is_header(cells: set[str]) -> bool:
         return any("loss" in cell for cell in cells) or not cells.isdisjoint(
@@ -76,12 +76,12 @@ def read_csv(path: Path, named: list[str]) -> Log:
         file.column(name)  # refuses two by one name
     log = Log({name: cells(at) for name, at in wanted.items()}, frame.index, dtype=object)
     if names is not None and value is not None:
-        log = spread(log, [file.header[value]], frame[names], "{label}")
+        log = spread(log, [file.header[value]], frame[names], "{label}", named)
     if (split := file.column(*SPLIT_COLUMNS)) is not None and "train" in {
         *map(str.lower, frame[split].str[:5])
     }:
         measured = [name for name in log.columns if fold(name) not in (*EPOCH, *STEP)]
-        log = spread(log, measured, frame[split], "{label}/{name}")
+        log = spread(log, measured, frame[split], "{label}/{name}", named)
     apart = [
         at
         for name in RUN_COLUMNS
@@ -96,13 +96,13 @@ def read_csv(path: Path, named: list[str]) -> Log:
     return log
 
 
-def spread(log: Log, measured: list[str], labels: pd.Series, pattern: str) -> Log:
+def spread(log: Log, measured: list[str], labels: pd.Series, pattern: str, named: list[str]) -> Log:
     """Long form, where a column says what each row holds, as wide form."""
     wide = {
         title: log[name].where(labels == label, None)
         for label in labels.unique()
         for name in measured
-        if is_known(title := pattern.format(label=label, name=name))
+        if is_known(title := pattern.format(label=label, name=name), named)
     }
     return log.drop(columns=measured).assign(**wide)
 
@@ -127,9 +127,9 @@ def lists_in(content: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, l
             yield from lists_in(value, f"{prefix}{name}/")
 
 
-def aligned(lists: dict[str, list[Any]]) -> dict[str, dict[int, Any]]:
+def aligned(lists: dict[str, list[Any]], named: list[str]) -> dict[str, dict[int, Any]]:
     """A much shorter list was logged less often, as by epoch beside one by step: spread it evenly."""
-    lists = {name: values for name, values in lists.items() if is_known(name) and values}
+    lists = {name: values for name, values in lists.items() if is_known(name, named) and values}
     length = max(map(len, lists.values()), default=0)
     columns = {}
     for name, values in lists.items():
@@ -140,13 +140,13 @@ def aligned(lists: dict[str, list[Any]]) -> dict[str, dict[int, Any]]:
     return columns
 
 
-def read_json(path: Path) -> Log:
+def read_json(path: Path, named: list[str]) -> Log:
     """Hugging Face's list of records, or Keras's list for each name."""
     content = load_json(path)
     if isinstance(content, dict):
         content = content.get("log_history") or content.get("history") or content
     if isinstance(content, dict):
-        columns = aligned(dict(lists_in(content)))
+        columns = aligned(dict(lists_in(content)), named)
     elif isinstance(content, list) and all(isinstance(record, dict) for record in content):
         names = dict.fromkeys(name for record in content for name in record)
         columns = {
@@ -160,7 +160,7 @@ def read_json(path: Path) -> Log:
         numbers = {
             name: [None if column.get(n) is None else float(column[n]) for n in range(length)]
             for name, column in columns.items()
-            if is_known(name)
+            if is_known(name, named)
         }
     except (TypeError, ValueError) as error:
         raise Failure(f"{path} has a value that is no number: {error}") from None
@@ -184,7 +184,7 @@ def read_download(path: Path) -> Iterator[Series]:
         yield name, list(zip(steps, values, strict=True))
 
 
-def read_events(path: Path) -> list[Series]:
+def read_events(path: Path, named: list[str]) -> list[Series]:
     """A file, or a folder's, with those of its folders for one stage, as Keras writes them."""
     from tensorboard.backend.event_processing.event_file_loader import EventFileLoader
     from tensorboard.util.tensor_util import make_ndarray
@@ -201,7 +201,7 @@ def read_events(path: Path) -> list[Series]:
                 tag = value.tag.removeprefix("epoch_")
                 name = folder if fold(tag) in fold(folder) else f"{folder}/{tag}".lstrip("/")
                 if (
-                    is_known(name)
+                    is_known(name, named)
                     and not value.tensor.tensor_shape.dim
                     and not value.tensor.string_val
                 ):
