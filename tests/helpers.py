@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import time
 import venv
 from pathlib import Path
 
@@ -46,6 +47,13 @@ def finish(process, status=0):
     return output
 
 
+def wait_for_epochs(process, run, count):
+    deadline = time.monotonic() + 120
+    while not run.history_file.exists() or run.history_file.read_text().count("\n") <= count:
+        assert process.poll() is None and time.monotonic() < deadline, process.communicate()
+        time.sleep(0.002)
+
+
 def weights(run, which="last"):
     return torch.load(getattr(run, which), weights_only=True)["state_dict"]
 
@@ -60,7 +68,9 @@ def assert_same_training(run, reference):
 
 
 def events(run):
-    return EventAccumulator(str(run.path), {"scalars": 0}, purge_orphaned_data=False).Reload()
+    return EventAccumulator(
+        str(run.event_folder()), {"scalars": 0}, purge_orphaned_data=False
+    ).Reload()
 
 
 def scalars(run):

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import make_pictures, snapshot, weights
+from helpers import TOY, make_pictures, snapshot, weights
 from PIL import Image
 from toy import ToyClassifier, noisy_pictures
 
@@ -178,3 +178,13 @@ def test_without_to_input_predict_refuses_rows_that_may_be_in_another_form(
     Path("in.csv").write_text(f"a,b\n{row}\n")
     output = cli("predict run in.csv", status=2 if named else 0)
     assert named in output.err if named else len(rows_of(output.out)) == 1
+
+
+def test_a_module_with_its_own_loaders_works_with_every_verb(cli, train):
+    own = "experiment=plain data=none model._target_=toy.OwnLoaders"
+    run, reference = train(own), train("experiment=plain", folder="reference")
+    assert run.history() == reference.history()
+    assert json.loads(cli("evaluate run").out)["test/loss"] == run.result()["metrics"]["test/loss"]
+    cli("resume run trainer.max_epochs=4")
+    cli("surface run --resolution 3")
+    assert json.loads(cli(f"check --json {TOY} {own}").out)["findings"] == []

@@ -1,5 +1,7 @@
 """The core's own models and data, so that its tests need no example."""
 
+from pathlib import Path
+
 import pytorch_lightning as pl
 import torch
 import torch.nn.functional as F
@@ -185,3 +187,19 @@ class Crash(pl.Callback):
     def on_train_batch_end(self, trainer, *arguments):
         if trainer.current_epoch == self.epoch and not trainer.ckpt_path:
             raise OSError("the crash that the test asked for")
+
+
+class Stop(pl.Callback):
+    """At each epoch's start, takes a character from the file "stops". On "!" it acts as SIGTERM."""
+
+    def on_train_epoch_start(self, trainer, module):
+        if (path := Path("stops")).exists() and (plan := path.read_text()):
+            path.write_text(plan[1:])
+            if plan[0] == "!":
+                raise SystemExit(143)
+
+
+class OwnLoaders(PlainModule):
+    train_dataloader = PlainData.train_dataloader
+    val_dataloader = PlainData.val_dataloader
+    test_dataloader = PlainData.test_dataloader

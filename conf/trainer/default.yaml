@@ -3,6 +3,7 @@ _target_: pytorch_lightning.Trainer
 accelerator: auto  # the best device present
 devices: 1
 num_nodes: 1
+strategy: auto  # any of Lightning's names, or a node with a _target_
 precision: 32-true
 max_epochs: 10
 max_steps: -1

@@ -11,9 +11,10 @@ from omegaconf.errors import OmegaConfBaseException
 
 from losslab.commands import VERBS
 from losslab.console import program, set_up_logging
-from losslab.engine import signals
+from losslab.engine import signals, slurm
+from losslab.engine.environment import is_rank_zero
 from losslab.engine.speed import tune_memory
-from losslab.errors import Failure, UsageError, missing_extra
+from losslab.errors import Failure, Requeue, UsageError, missing_extra
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +39,9 @@ def execute(arguments: list[str]) -> int:
     try:
         try:
             dispatch(arguments)
+        except Requeue:
+            if is_rank_zero():
+                slurm.requeue()
         finally:
             signals.stop_if_signalled()
     except Failure as error:

@@ -29,6 +29,7 @@ HARMLESS_WARNINGS = (
     ".*sync_dist=True",  # the history averages over ranks itself
     ".*You requested to overfit",  # debug=overfit wants the shuffling off
     "No complete tensor found",  # on export, about weights that are not on a CPU, as ours are
+    "The `srun` command is available",  # outside a job too
     ".*GPU available but not used",  # trainer=cpu says so
     r".*isinstance\(treespec, LeafSpec\)",  # Lightning's use of a name that torch deprecated
 )

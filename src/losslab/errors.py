@@ -13,6 +13,14 @@ class Diverged(Failure):
     pass
 
 
+class Pruned(Failure):
+    """A search has given up this trial."""
+
+
+class Requeue(Failure):
+    """SLURM is about to end the job."""
+
+
 def require(condition: object, message: str) -> None:
     if not condition:
         raise UsageError(message)

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import column, events
+from helpers import assert_same_training, column, events, weights
 
 from losslab_examples.text.data import TextData
 from losslab_examples.text.model import CharTransformer
@@ -53,3 +53,31 @@ def test_a_file_that_will_not_do_is_named(train, content, status, named):
 def test_shakespeare_is_learnt(train, real_data):
     run = train(f"experiment=text data.file={real_data('shakespeare.txt')}")
     assert run.result()["metrics"]["val/loss"] <= 1.88
+
+
+@pytest.mark.slow
+def test_a_sharded_run_trains_as_two_whole_copies_do_and_opens_in_one_process(cli, train):
+    Path("text.txt").write_text("abcdefg hij" * 200)
+    line = (
+        f"{SMALL} trainer.max_steps=12 trainer.val_check_interval=8 trainer.gradient_clip_val=0.5"
+    )
+    line += " trainer.accumulate_grad_batches=2 trainer.accelerator=cpu"
+    whole = train(f"{line} trainer=ddp_cpu", folder="whole")
+    sharded = train(f"{line} trainer=fsdp", folder="sharded")
+    for name in ("step", "lr", "train/loss", "val/loss"):
+        assert column(sharded, name) == pytest.approx(column(whole, name), rel=1e-4)
+    torch.testing.assert_close(weights(sharded), weights(whole), atol=1e-4, rtol=0)
+
+    kill = (
+        "+callbacks.kill._target_=programs.Kill +callbacks.kill.before=[1,11] checkpoint_minutes=0"
+    )
+    run = train(f"{line} trainer=fsdp {kill}", status=1)
+    cli("resume run", status=1)
+    cli("resume run")
+    assert_same_training(run, sharded)
+    assert run.chart.exists()
+    Path("prompt.txt").write_text("abc")
+    assert cli("predict run prompt.txt").out == cli("predict whole prompt.txt").out
+    cli("export run")
+    started = train(f"{line} trainer=fsdp init_from=run optimizer.lr=0.0", folder="started")
+    assert column(started, "val/loss")[0] == pytest.approx(run.result()["metrics"]["val/loss"])

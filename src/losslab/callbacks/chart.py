@@ -27,8 +27,7 @@ class LossChart(HistoryReader):
             self.redraw(trainer)
 
     def on_row_recorded(self, trainer: Trainer, row: Row) -> None:
-        last_epoch = self.history.axis == "epoch" and row["epoch"] + 1 == trainer.max_epochs
-        if not last_epoch and row["step"] != trainer.max_steps:  # `on_fit_end` is about to draw
+        if not self.history.is_last(row):  # `on_fit_end` is about to draw
             self.redraw(trainer)
 
     def redraw(self, trainer: Trainer) -> None:

@@ -20,9 +20,11 @@ from losslab.callbacks.stock import (
     stopped_early,
     swa_average,
 )
+from losslab.errors import Failure
 from losslab.files.atomic import replacing
 from losslab.loop.declared import declared
 from losslab.loop.loops import BetweenBatches, epoch_loop, out_of_time
+from losslab.loop.ranks import from_ranks
 from losslab.runs.checkpoint_files import (
     is_default,
     read_checkpoint,
@@ -37,6 +39,7 @@ class Checkpoints(BetweenBatches, Checkpoint):  # Lightning calls a Checkpoint a
         self.seconds = 60 * minutes
         self.cut_short = False  # by `max_time`, so that there is more to train
         self.holds_average = False  # best.ckpt does, which is no row of the history
+        self.ending: Failure | None = None  # set it on any rank: all then save, and raise it
 
     # What code that is written for ModelCheckpoint reads from `trainer.checkpoint_callback`
 
@@ -82,7 +85,7 @@ class Checkpoints(BetweenBatches, Checkpoint):  # Lightning calls a Checkpoint a
 
     def on_between_batches(self, trainer: Trainer) -> None:
         loop = epoch_loop(trainer)
-        is_late = time.monotonic() - self.saved_at >= self.seconds
+        is_late = time.monotonic() - self.saved_at >= self.seconds or self.ending is not None
         is_late = trainer.strategy.reduce_boolean_decision(is_late, all=False)
         if len(self.history.rows) > self.rows:
             self.save(trainer)
@@ -97,11 +100,8 @@ class Checkpoints(BetweenBatches, Checkpoint):  # Lightning calls a Checkpoint a
             self.save(trainer)
 
     def save(self, trainer: Trainer) -> None:
-        loop, last, plugin = (
-            epoch_loop(trainer),
-            self.history.run.last,
-            trainer.strategy.checkpoint_io,
-        )
+        loop, last = epoch_loop(trainer), self.history.run.last
+        plugin = trainer.strategy.checkpoint_io
         timed_out = out_of_time(trainer) and not stopped_early(trainer)
         last_epoch = loop.epoch_is_over and trainer.current_epoch + 1 == trainer.max_epochs
         self.cut_short = timed_out and not last_epoch and trainer.global_step != trainer.max_steps
@@ -116,6 +116,8 @@ class Checkpoints(BetweenBatches, Checkpoint):  # Lightning calls a Checkpoint a
             self.checked = True
             self.copy_if_best(trainer)
         self.saved_at = time.monotonic()
+        for ending in filter(None, from_ranks(self.ending)):
+            raise ending
 
     def copy_if_best(self, trainer: Trainer) -> None:
         run, best = self.history.run, self.history.best

@@ -16,7 +16,10 @@ from losslab.analysis.names import is_validation, usual_names
 from losslab.callbacks.window import LOSS, RETURNED, Steps, Window, values_of
 from losslab.errors import Diverged, UsageError, require
 from losslab.loop.declared import callbacks_of, is_by_step
-from losslab.loop.loops import BetweenBatches, from_ranks, install_loops, out_of_time
+from losslab.loop.evaluation import share_evaluation
+from losslab.loop.loops import BetweenBatches, install_loops, out_of_time
+from losslab.loop.ranks import from_ranks, from_replicas
+from losslab.loop.sharded import local
 from losslab.loop.tap import Source
 from losslab.runs.folder import Run
 from losslab.runs.migration import upgrade_checkpoint
@@ -45,6 +48,7 @@ class History(BetweenBatches):
     def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
         self.trainer = trainer
         self.open_window()
+        share_evaluation(trainer, module)
         if stage == "fit":
             self.loop = install_loops(trainer)
             self.run = Run(trainer.default_root_dir)
@@ -149,7 +153,9 @@ class History(BetweenBatches):
                 if isinstance(value, Tensor) and value.numel() == 1:
                     self.computed[name] = float(value)
         metrics.clear()
-        return metrics_of(values_of(from_ranks(self.window.state()), self.computed))
+        return metrics_of(
+            values_of(from_replicas(self.trainer, self.window.state()), self.computed)
+        )
 
     def publish(self, values: Row) -> None:
         """For callbacks that watch a name, in place of the last batch's values."""
@@ -173,10 +179,7 @@ class History(BetweenBatches):
             # Logging by step and by epoch at once adds a second name beside the plain one.
             and not ("_epoch" in name and "".join(name.rsplit("_epoch", 1)) in logged)
         }
-        ranks = from_ranks(values)  # each has validated on everything
-        values = {
-            k: sum(each.get(k, v) for each in ranks) / len(ranks) for k, v in ranks[0].items()
-        }
+        values = from_ranks(values)[0]  # so that all ranks decide alike
         usual = usual_names(values, "val")
         if trainer.sanity_checking:
             # With several loaders, a sanity check's values are not all published.
@@ -261,6 +264,11 @@ class History(BetweenBatches):
                 "%s leaves out %d steps whose loss was not finite", f"{LOSS} {place}", bad_batches
             )
 
+    def is_last(self, row: Row) -> bool:
+        """Whether the run has reached its length with this row."""
+        last_epoch = row["epoch"] + 1 == self.trainer.max_epochs and self.loop.epoch_is_over
+        return last_epoch or row["step"] == self.trainer.max_steps
+
     def announce(self, values: Row) -> None:
         if self.trainer.is_global_zero:
             for reader in callbacks_of(self.trainer, HistoryReader):
@@ -294,7 +302,10 @@ class HistoryReader(Callback):
 
 def has_finite_weights(trainer: Trainer) -> bool:
     """Those that train: a frozen one may be a mask of infinities."""
-    weights = trainer.lightning_module.parameters()
-    weights = (each for each in weights if each.requires_grad and not is_lazy(each))
+    parameters = trainer.lightning_module.parameters()
+    weights = (
+        local(each.detach()) for each in parameters if each.requires_grad and not is_lazy(each)
+    )
     # A sum is far quicker than a test of each value, and can only err by overflowing.
-    return all(each.detach().sum().isfinite() or each.isfinite().all() for each in weights)
+    finite = all(each.sum().isfinite() or each.isfinite().all() for each in weights)
+    return trainer.strategy.reduce_boolean_decision(finite, all=True)

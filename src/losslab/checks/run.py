@@ -28,7 +28,7 @@ from losslab.checks.trials import Trials
 from losslab.config import Config
 from losslab.config.settings import flatten
 from losslab.data.splits import SplitData
-from losslab.engine.build import build_model, describe_data
+from losslab.engine.build import build_model, describe_data, for_trainer
 from losslab.engine.fit import Start
 from losslab.engine.make import make
 from losslab.engine.recall import recalled_data
@@ -135,6 +135,6 @@ def run_probes(config: Config) -> Report:
         trainer = build_tester(config, start, *callbacks, probes, **settings)
         seed_all(config["seed"])
         with threads_for(model), suppress(Done):
-            trainer.fit(model, data)
+            trainer.fit(model, datamodule=for_trainer(data))
             raise Failure("the training data has no batch")
     return probes.report

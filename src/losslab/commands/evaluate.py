@@ -56,7 +56,7 @@ def main(arguments: list[str]) -> None:
     require(fit.can_test(config, model, data), f"{run.path} {nothing}")
 
     outputs = Outputs(len(info.classes or ()))
-    metrics = fit.test(config, best, model, data, outputs)
+    metrics = fit.score("test", config, best, model, data, outputs)
     print(json.dumps({k: v if math.isfinite(v) else None for k, v in metrics.items()}, indent=2))
     if info.fingerprint == known.fingerprint and overrides.keys() <= SAME_SCORE:
         compare(metrics, run.result().get("metrics", {}))

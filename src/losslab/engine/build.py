@@ -31,6 +31,11 @@ def build_data(config: Config) -> LightningDataModule:
     return make("data", config["data"], LightningDataModule, **offered)
 
 
+def for_trainer(data: LightningDataModule) -> LightningDataModule | None:
+    """Nothing for `data=none`: given any DataModule, Lightning ignores the module's own loaders."""
+    return None if type(data) is LightningDataModule else data
+
+
 def describe_data(config: Config, data: LightningDataModule, known: DataInfo) -> DataInfo:
     """`known` is the run's own record, if it has one.
 

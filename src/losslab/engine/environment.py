@@ -10,6 +10,11 @@ def is_rank_zero() -> bool:
     return all(os.environ.get(name, "0") == "0" for name in ("RANK", "NODE_RANK", "SLURM_PROCID"))
 
 
+def is_one_of_several() -> bool:
+    """Whether torchrun or srun has started other processes with this command."""
+    return any(os.environ.get(name, "1") != "1" for name in ("WORLD_SIZE", "SLURM_STEP_NUM_TASKS"))
+
+
 @contextmanager
 def environment(**values: str) -> Iterator[None]:
     """Set variables for the length of the block, and undo whatever else the block sets."""

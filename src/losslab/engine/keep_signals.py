@@ -1,13 +1,20 @@
 import signal
 from typing import Any
 
-from pytorch_lightning import Callback
+from pytorch_lightning import Callback, Trainer
 
+from losslab.callbacks import Checkpoints
+from losslab.engine import slurm
 from losslab.engine.signals import stop_if_signalled
+from losslab.errors import Requeue
+from losslab.loop.declared import callbacks_of
 
 
 class KeepSignals(Callback):
-    """Undoes Lightning's SIGTERM handler, which exits with status 0 and can hang several ranks."""
+    """Undoes Lightning's SIGTERM handler, which exits with status 0 and can hang several ranks.
+
+    It also has the run saved and ended once SLURM has sent its warning.
+    """
 
     def __init__(self) -> None:
         self.handler = signal.getsignal(signal.SIGTERM)
@@ -18,5 +25,8 @@ class KeepSignals(Callback):
 
     on_validation_start = on_train_start = on_test_start = restore
 
-    def on_train_batch_end(self, *args: Any, **kwargs: Any) -> None:
+    def on_train_batch_end(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
         stop_if_signalled()
+        if slurm.warned.is_set():
+            for checkpoints in callbacks_of(trainer, Checkpoints):
+                checkpoints.ending = Requeue()

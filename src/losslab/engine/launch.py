@@ -7,80 +7,142 @@ the finished config instead. Under torchrun or srun the ranks exist already.
 
 import json
 import os
+import signal
 import subprocess
 import sys
+import threading
+import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Any
+from contextlib import ExitStack, contextmanager, suppress
 
 import torch
 from pytorch_lightning import Trainer
-from pytorch_lightning.strategies import DDPStrategy
+from pytorch_lightning.plugins.environments import SLURMEnvironment
+from pytorch_lightning.strategies import ParallelStrategy
 
 from losslab.config import Config
+from losslab.engine import slurm
 from losslab.engine.environment import environment
+from losslab.engine.outcome import Outcome
 from losslab.errors import Failure
 from losslab.runs.folder import Run
 
-READY_PIPE = "LOSSLAB_READY_PIPE"
-
-
-class WholeValidationDDP(DDPStrategy):
-    """Shards only the training data. Each rank validates on all samples.
-
-    Lightning pads validation shards with repeats, and scores rank 0's shard alone unless the module
-    asks otherwise. This way any module's means are exact, and all ranks decide alike on them.
-    """
-
-    @property
-    def distributed_sampler_kwargs(self) -> dict[str, Any]:
-        assert self.lightning_module is not None
-        if self.lightning_module.trainer.training:
-            return super().distributed_sampler_kwargs
-        return {"num_replicas": 1, "rank": 0}
+REPORT_PIPE = "LOSSLAB_REPORT_PIPE"  # a worker writes "!" once it is ready, and then its error
+GRACE = 3  # seconds for rank 0 to stop by itself once a worker has died, and again once told to
 
 
 @contextmanager
-def worker_ranks(trainer: Trainer, config: Config, run: Run) -> Iterator[None]:
+def ranks(trainer: Trainer, config: Config, run: Run, outcome: Outcome | None) -> Iterator[None]:
     """Run this machine's other ranks for the length of the block."""
-    if pipe := os.environ.pop(READY_PIPE, None):  # this is one of them, and has built its objects
-        os.write(int(pipe), b"!")
-    with ExitStack() as cleanup:
-        if isinstance(trainer.strategy, DDPStrategy):
-            cleanup.enter_context(environment())  # a sweep's next job starts clean
-            cleanup.callback(leave_group)
-            cluster = trainer.strategy.cluster_environment
-            assert cluster is not None
-            if not cluster.creates_processes_externally:
-                os.environ["MASTER_PORT"] = str(cluster.main_port)
-                os.environ["LOCAL_RANK"] = "0"
-                pipes = [
-                    start(rank, config, run, cleanup) for rank in range(1, trainer.num_devices)
-                ]
-                # Waiting here and not in torch's rendezvous notices a dead rank, and leaves
-                # signals working.
-                if not all(os.read(ready, 1) for ready in pipes):
-                    raise Failure("another rank failed to start; its error is above")
+    strategy = trainer.strategy
+    if not isinstance(strategy, ParallelStrategy):
         yield
+        return
+    cluster = strategy.cluster_environment
+    assert cluster is not None
+    with environment(), ExitStack() as cleanup:  # a sweep's next job starts clean
+        workers = []
+        if pipe := os.environ.get(REPORT_PIPE):
+            os.write(int(pipe), b"!")
+        else:
+            cleanup.callback(leave_group)  # last, as it could hang on a worker that is stuck
+        if not cluster.creates_processes_externally:
+            if slurm.has_one_task_a_node() and trainer.num_nodes > 1:
+                job = SLURMEnvironment()
+                os.environ |= {"MASTER_ADDR": job.main_address, "MASTER_PORT": str(job.main_port)}
+                os.environ["NODE_RANK"] = str(job.node_rank())
+            os.environ |= {"MASTER_PORT": str(cluster.main_port), "LOCAL_RANK": "0"}
+            for rank in range(1, trainer.num_devices):
+                workers.append(Worker(rank, config, run))
+                cleanup.callback(workers[-1].close)
+        with watching(workers, outcome):
+            yield
+            leave_group()  # under NCCL, all ranks do this together
+            for worker in workers:
+                worker.process.wait()
 
 
-def start(rank: int, config: Config, run: Run, cleanup: ExitStack) -> int:
-    """Returns a pipe on which the rank says that it is ready."""
-    ours, theirs = os.pipe()
-    cleanup.callback(os.close, ours)
-    variables = {"LOCAL_RANK": str(rank), "PYTHONPATH": os.pathsep.join(sys.path)}
-    process = subprocess.Popen(
-        [sys.executable, "-m", "losslab.engine.worker", json.dumps(config), run.path],
-        env=os.environ | variables | {READY_PIPE: str(theirs)},
-        pass_fds=[theirs],
-        stdin=subprocess.PIPE,  # it closes when rank 0 dies
-        stdout=2,  # standard output is for rank 0's results
-        start_new_session=True,  # Ctrl-C goes to rank 0, which ends the others
-    )
-    os.close(theirs)
-    cleanup.enter_context(process)
-    cleanup.callback(process.kill)
-    return ours
+class Worker:
+    def __init__(self, rank: int, config: Config, run: Run) -> None:
+        self.rank, (self.pipe, theirs) = rank, os.pipe()
+        variables = {"LOCAL_RANK": str(rank), "PYTHONPATH": os.pathsep.join(sys.path)}
+        self.process = subprocess.Popen(
+            [sys.executable, "-m", "losslab.engine.worker", json.dumps(config), run.path],
+            env=os.environ | variables | {REPORT_PIPE: str(theirs)},
+            pass_fds=[theirs],
+            stdin=subprocess.PIPE,  # it closes when rank 0 dies
+            stdout=2,  # standard output is for rank 0's results
+            start_new_session=True,  # Ctrl-C goes to rank 0, which ends the others
+        )
+        os.close(theirs)
+        self.report = b""
+
+    def wait_until_ready(self) -> bool:
+        self.report = os.read(self.pipe, 1)
+        os.set_blocking(self.pipe, False)
+        return self.report == b"!"
+
+    def failure(self) -> Failure | None:
+        if not (status := self.process.poll()):
+            return None
+        with suppress(BlockingIOError):
+            self.report += os.read(self.pipe, 1 << 16)
+        ended = f"killed by signal {-status}" if status < 0 else f"ended with status {status}"
+        return Failure(f"rank {self.rank}: {self.report.lstrip(b'!').decode() or ended}")
+
+    def close(self) -> None:
+        with self.process, suppress(ProcessLookupError):
+            os.killpg(self.process.pid, signal.SIGKILL)  # with its loader workers
+        os.close(self.pipe)
+
+
+@contextmanager
+def watching(workers: list[Worker], outcome: Outcome | None) -> Iterator[None]:
+    """If a worker dies, the block ends with that worker's error, and not with a broken connection."""
+    over = threading.Event()
+
+    def first_failure() -> Failure | None:
+        return next(filter(None, (worker.failure() for worker in workers)), None)
+
+    def watch() -> None:
+        while not (failure := first_failure()):
+            if over.wait(0.1):
+                return
+        if not over.wait(GRACE):
+            signal.raise_signal(signal.SIGALRM)
+        if not over.wait(GRACE):  # stuck in a collective, where Python handles no signal
+            print(f"error: {failure}", file=sys.stderr, flush=True)
+            if outcome:
+                outcome.save("failed", failure)
+            os._exit(failure.exit_status)
+
+    def stop(*_: object) -> None:
+        raise RuntimeError("another rank has died")
+
+    if not workers:
+        yield
+        return
+    # Waiting here and not in torch's rendezvous leaves signals working.
+    for worker in workers:
+        if not worker.wait_until_ready():
+            worker.process.wait()
+            raise worker.failure() or Failure(f"rank {worker.rank} did not start")
+    handler = signal.signal(signal.SIGALRM, stop)
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield
+    except RuntimeError as error:  # as torch's are, when a connection breaks
+        time.sleep(0.5)  # a process closes its sockets a moment before it has ended
+        if failure := first_failure():
+            raise failure from error
+        raise
+    finally:
+        over.set()
+        watcher.join()
+        signal.signal(signal.SIGALRM, handler)
+    if failure := first_failure():
+        raise failure
 
 
 def leave_group() -> None:

@@ -14,6 +14,7 @@ from torch import Tensor
 from losslab.analysis.names import usual_names
 from losslab.config import Config
 from losslab.data.batches import dataset_of
+from losslab.engine.build import for_trainer
 from losslab.engine.trainers import build_tester
 from losslab.errors import require
 from losslab.loop.random_state import seed_all
@@ -30,20 +31,19 @@ class LossSurface:
     ) -> None:
         require(is_overridden("validation_step", model), "surface needs a validation_step")
         seed_all(config["seed"])
-        data.prepare_data()
-        data.setup("fit")
+        source = for_trainer(data) or model
+        source.prepare_data()
+        source.setup("fit")
         seed_all(seed)
         self.batches = {
-            "train/loss": take(data.train_dataloader(), samples),
-            "val/loss": take(CombinedLoader(data.val_dataloader()).flattened[0], samples),
+            "train/loss": take(source.train_dataloader(), samples),
+            "val/loss": take(CombinedLoader(source.val_dataloader()).flattened[0], samples),
         }
         generator = torch.Generator().manual_seed(seed)
         self.centre = [weight.detach().clone() for weight in model.parameters()]
         self.directions = [[direction(w, generator) for w in self.centre] for _ in range(2)]
-        self.model, self.tester = (
-            model,
-            build_tester(config, inference_mode=False, limit_val_batches=1.0),
-        )
+        self.model = model
+        self.tester = build_tester(config, inference_mode=False, limit_val_batches=1.0)
 
     @torch.no_grad()
     def losses(self, x: float, y: float) -> dict[str, float]:

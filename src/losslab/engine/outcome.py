@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from importlib.metadata import version
+from secrets import token_hex
 from typing import TYPE_CHECKING
 
 from losslab import __version__
@@ -16,14 +17,15 @@ from losslab.analysis.findings import diagnose, too_short
 from losslab.analysis.history import Axis, Monitor, Row, axis_of, metrics_of
 from losslab.config import Config
 from losslab.console import logging_to, printable, program
-from losslab.engine import signals
-from losslab.errors import Diverged, Failure, UsageError
+from losslab.engine import signals, slurm
+from losslab.errors import Diverged, Failure, Pruned, Requeue, UsageError
 from losslab.runs.folder import Run
 
 if TYPE_CHECKING:
     from pytorch_lightning import Trainer
 
 log = logging.getLogger(__name__)
+STATUSES: dict[type, str] = {Diverged: "diverged", Pruned: "pruned", Requeue: "interrupted"}
 PACKAGES = ("torch", "pytorch-lightning", "hydra-core")
 
 
@@ -44,10 +46,12 @@ class Outcome:
             "versions": {"python": platform.python_version(), "losslab": __version__}
             | {p: version(p) for p in PACKAGES},
             "device": None,
+            "job": slurm.job_id(),
             **provenance,
         }
         if earlier:
             self.provenance = earlier | {"resumed": [*earlier.get("resumed", []), self.provenance]}
+        self.provenance.setdefault("id", token_hex(6))  # for a logger that continues its own run
 
     def start(self, trainer: "Trainer") -> None:
         self.trainer = trainer
@@ -64,7 +68,7 @@ class Outcome:
                 yield
             except BaseException as error:
                 log.debug("The run stopped.", exc_info=True)  # for train.log only
-                status = "diverged" if isinstance(error, Diverged) else "failed"
+                status = STATUSES.get(type(error), "failed")
                 if signals.received or not isinstance(error, Exception):
                     status = "interrupted"
                 with suppress(Exception):  # on a full disk, the first error is the one to show
@@ -88,7 +92,7 @@ class Outcome:
             "metrics": metrics_of(best) | self.metrics,
             "findings": [asdict(finding) for finding in diagnose(rows, self.axis)],
             "note": too_short(rows, self.axis),
-            "error": None if error is None or status == "interrupted" else describe(error),
+            "error": describe(error) if error and status in ("failed", "diverged") else None,
             "provenance": self.provenance | {"seconds": round(time.monotonic() - self.began, 1)},
         }
         self.run.save_result(result)
@@ -131,9 +135,8 @@ def summary(run: Run, result: Config, axis: Axis) -> str:
 
 def check_command(train_command: str) -> str:
     name, _, *arguments = shlex.split(train_command)
-    return shlex.join(
-        [name, "check", *(each for each in arguments if not each.startswith("hydra."))]
-    )
+    kept = [each for each in arguments if not each.startswith(("hydra.", "search="))]
+    return shlex.join([name, "check", *kept])
 
 
 def git(*arguments: str) -> str | None:

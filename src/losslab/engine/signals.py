@@ -1,10 +1,12 @@
 """Ctrl-C and SIGTERM end the process at once, with status 130 and 143.
 
-Nothing is saved on a signal: the last epoch's checkpoint is all that `resume` needs.
+Nothing is saved on a signal: the last checkpoint is all that `resume` needs.
 """
 
 import signal
 from types import FrameType
+
+from losslab.engine import slurm
 
 received: list[int] = []
 
@@ -12,6 +14,7 @@ received: list[int] = []
 def install() -> None:
     signal.signal(signal.SIGINT, stop)
     signal.signal(signal.SIGTERM, stop)
+    slurm.listen_for_warning()
 
 
 def stop(number: int, frame: FrameType | None) -> None:

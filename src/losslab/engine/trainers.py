@@ -11,20 +11,25 @@ from pytorch_lightning.callbacks import (
     ModelPruning,
     ProgressBar,
 )
-from pytorch_lightning.loggers import Logger
+from pytorch_lightning.loggers import Logger, WandbLogger
 from pytorch_lightning.profilers import PassThroughProfiler
+from pytorch_lightning.strategies import DDPStrategy, DeepSpeedStrategy, FSDPStrategy
 
 from losslab.analysis.history import Monitor
 from losslab.callbacks import Board, Checkpoints, History, Schedule
 from losslab.config import Config
+from losslab.engine import slurm
 from losslab.engine.build import takes_scheduler
 from losslab.engine.keep_signals import KeepSignals
-from losslab.engine.launch import WholeValidationDDP
-from losslab.engine.make import make
+from losslab.engine.make import make, target_of
 from losslab.errors import UsageError, require
 from losslab.runs.folder import Run
 
 NOT_RESUMABLE = {BatchSizeFinder: "the batch size that it found", ModelPruning: "its masks"}
+TESTER_KEYS = {"_target_", "accelerator", "precision", "plugins", "inference_mode"}
+TESTER_KEYS |= {"devices", "num_nodes", "strategy", "use_distributed_sampler"}
+TESTER_KEYS |= {"limit_val_batches", "limit_test_batches"}
+OWN_RANKS = "pytorch_lightning.plugins.environments.LightningEnvironment"
 
 
 class NoProfiler(PassThroughProfiler):
@@ -59,11 +64,17 @@ def build_callbacks(config: Config, resuming: bool) -> list[Callback]:
 
 
 def build_loggers(config: Config, run: Run) -> list[Logger]:
-    return [
-        make(f"logger.{name}", node, Logger, save_dir=str(run.path))
-        for name, node in (config.get("logger") or {}).items()
-        if node
-    ]
+    provenance, loggers = run.result().get("provenance", {}), []
+    for name, node in (config.get("logger") or {}).items():
+        if node:
+            offered = {"save_dir": str(run.path)}
+            if target_of(f"logger.{name}", node) is WandbLogger:  # by its id, W&B continues a run
+                offered |= {
+                    "id": provenance.get("id"),
+                    "name": provenance.get("label") or run.path.name,
+                }
+            loggers.append(make(f"logger.{name}", node, Logger, **offered))
+    return loggers
 
 
 def build_trainer(config: Config, run: Run, *more: Callback) -> Trainer:
@@ -80,33 +91,48 @@ def build_trainer(config: Config, run: Run, *more: Callback) -> Trainer:
     node.setdefault("enable_autolog_hparams", False)  # the config is logged instead
     node.setdefault("enable_model_summary", False)
     node.setdefault("enable_progress_bar", any(isinstance(c, ProgressBar) for c in callbacks))
-    strategy = node.pop("strategy", "auto")
-    known = ("auto", "ddp", "ddp_find_unused_parameters_true")
-    require(strategy in known, f"trainer.strategy must be one of {', '.join(known)}")
-    ours["profiler"] = NoProfiler()
-    trainer = make("trainer", node, Trainer, **ours | {"callbacks": list(callbacks)})
-    if trainer.world_size > 1:  # known only now, as `devices` may be "auto"
-        ddp = WholeValidationDDP(find_unused_parameters=strategy == known[-1])
-        trainer = make("trainer", node, Trainer, strategy=ddp, **ours)
+    trainer = make_trainer(node, **ours)
+    strategy = trainer.strategy
+    in_shards = isinstance(strategy, FSDPStrategy) and strategy._state_dict_type != "full"
+    require(
+        not (in_shards or isinstance(strategy, DeepSpeedStrategy)),
+        "trainer.strategy saves a folder of shards, and a run's checkpoint must be one file",
+    )
     return trainer
 
 
-def build_tester(config: Config, *callbacks: Callback, **settings: Any) -> Trainer:
-    """One process that writes nothing: each sample counts once, however the run was trained."""
-    kept: tuple[str, ...] = ("_target_", "accelerator", "precision", "plugins", "inference_mode")
-    kept += ("limit_val_batches", "limit_test_batches")
-    node = {key: value for key, value in config["trainer"].items() if key in kept}
-    devices = config["trainer"].get("devices")
-    return make(
-        "trainer",
-        node | {"devices": devices[:1] if isinstance(devices, list) else 1} | settings,
+def build_tester(
+    config: Config, *callbacks: Callback, all_ranks: bool = False, **settings: Any
+) -> Trainer:
+    """A Trainer that writes nothing. It is one process, unless the fit's ranks are still there."""
+    node = {key: value for key, value in config["trainer"].items() if key in TESTER_KEYS}
+    if not all_ranks:
+        devices = node.get("devices")
+        first = devices[:1] if isinstance(devices, list) else 1
+        node |= {"devices": first, "num_nodes": 1, "strategy": "auto"}
+    return make_trainer(
+        node | settings,
         callbacks=[KeepSignals(), *callbacks],
         logger=False,
-        profiler=NoProfiler(),
         enable_checkpointing=False,
         enable_progress_bar=False,
     )
 
 
+def make_trainer(node: Config, **ours: Any) -> Trainer:
+    if slurm.has_one_task_a_node():
+        # Lightning would take each task for a rank, and leave the node's other devices idle.
+        plugins = node.get("plugins") or []
+        plugins = plugins if isinstance(plugins, list) else [plugins]
+        plugins = [each for each in plugins if not each["_target_"].endswith("Environment")]
+        node = node | {"plugins": [*plugins, {"_target_": OWN_RANKS}]}
+    trainer = make("trainer", node, Trainer, profiler=NoProfiler(), **ours)
+    if isinstance(strategy := trainer.strategy, DDPStrategy):
+        # The ranks are running before the fit, so ddp_spawn and ddp_fork must not start more.
+        strategy._start_method, strategy._launcher = "popen", None
+        strategy._configure_launcher()
+    return trainer
+
+
 def check_trainer(config: Config) -> None:
-    make("trainer", config["trainer"], logger=False, enable_checkpointing=False)
+    make_trainer(config["trainer"], logger=False, enable_checkpointing=False)

@@ -17,7 +17,9 @@ from losslab.engine.build import build_data, build_model
 from losslab.engine.make import target_of
 from losslab.engine.recall import FORMAT_1_SCALE
 from losslab.errors import Failure, require
+from losslab.loop.evaluation import share_evaluation
 from losslab.loop.random_state import seed_all
+from losslab.loop.sharded import is_sharded, load_sharded_weights
 from losslab.models.supervised import Supervised
 from losslab.runs.checkpoint_files import read_checkpoint
 from losslab.runs.folder import Run
@@ -47,14 +49,29 @@ def load_weights(model: LightningModule, checkpoint: dict[str, Any], path: Path)
         raise Failure(f"{path} does not fit the model: {first_reason}") from error
 
 
+def load_into_ranks(trainer: Trainer, checkpoint: dict[str, Any] | None, path: Path) -> None:
+    """Rank 0's checkpoint, as other machines may not see the file."""
+    weights = checkpoint and {k: v for k, v in checkpoint.items() if k != "optimizer_states"}
+    weights = trainer.strategy.broadcast(weights)
+    assert weights
+    if is_sharded(trainer.strategy):
+        trainer.lightning_module.on_load_checkpoint(weights)
+        load_sharded_weights(trainer, weights["state_dict"])
+    else:
+        load_weights(trainer.lightning_module, weights, path)
+
+
 class BestWeights(Callback):
     """Loads them after `setup` and `configure_model`, which may build the layers anew."""
 
-    def __init__(self, run: Run) -> None:
-        self.checkpoint, self.path = open_checkpoint(run, run.best), run.best
+    def __init__(self, run: Run, reads: bool = True) -> None:
+        self.checkpoint, self.path = open_checkpoint(run, run.best) if reads else None, run.best
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        share_evaluation(trainer, pl_module)
 
     def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        load_weights(pl_module, self.checkpoint, self.path)
+        load_into_ranks(trainer, self.checkpoint, self.path)
 
     on_validation_start = on_test_start
 

@@ -1,14 +1,17 @@
 """The program of a worker rank, which `launch.py` starts with the config and the run's folder."""
 
 import json
+import logging
 import os
 import sys
 import threading
+import traceback
 
 from losslab.console import set_up_logging
-from losslab.engine.fit import fit
+from losslab.engine import slurm
+from losslab.engine.outcome import describe
 from losslab.engine.speed import tune_memory
-from losslab.errors import Failure
+from losslab.errors import Diverged, Failure, Pruned, Requeue
 from losslab.runs.folder import Run
 
 
@@ -17,11 +20,25 @@ def exit_with_rank_zero() -> None:
     os._exit(1)
 
 
-if __name__ == "__main__":
+def main() -> None:
     threading.Thread(target=exit_with_rank_zero, daemon=True).start()
+    slurm.listen_for_warning()
     set_up_logging()
+    logging.disable(logging.INFO)  # rank 0 says the same
     tune_memory()
+    from losslab.engine.fit import fit  # after logging is set up, or Lightning adds a handler
+    from losslab.engine.launch import REPORT_PIPE
+
     try:
         fit(json.loads(sys.argv[1]), Run(sys.argv[2]), outcome=None)
-    except Failure:
-        sys.exit(1)  # all ranks see the same numbers, and rank 0 reports
+    except (Diverged, Pruned, Requeue):  # all ranks raise these together, and rank 0 reports
+        exit_with_rank_zero()
+    except Exception as error:
+        if not isinstance(error, Failure):
+            traceback.print_exc()
+        os.write(int(os.environ[REPORT_PIPE]), describe(error)[:4000].encode(errors="replace"))
+        os._exit(1)  # at once: an orderly exit could wait for the other ranks
+
+
+if __name__ == "__main__":
+    main()

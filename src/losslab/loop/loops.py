@@ -16,6 +16,8 @@ from pytorch_lightning.utilities.seed import isolate_rng
 from losslab.loop.declared import callbacks_of, is_by_step
 from losslab.loop.module_state import load_module_state, module_state
 from losslab.loop.position import Position, is_persistent
+from losslab.loop.ranks import from_ranks
+from losslab.loop.sharded import dump_whole, is_sharded, load_shards
 from losslab.loop.tap import Tap
 
 
@@ -46,12 +48,13 @@ def out_of_time(trainer: Trainer) -> bool:
     return trainer.strategy.broadcast(any(each is not None and each <= 0 for each in left))
 
 
-def from_ranks(value: Any) -> list[Any]:
-    if not torch.distributed.is_initialized():
-        return [value]
-    values = [None] * torch.distributed.get_world_size()
-    torch.distributed.all_gather_object(values, value)
-    return values
+def restore_early(trainer: Trainer, checkpoint: dict[str, Any]) -> None:
+    """Under a sharding strategy, Lightning would restore the callbacks only after `on_fit_start`.
+
+    It goes on to restore the rest from this checkpoint, but for what `resume_fit` loads.
+    """
+    trainer._checkpoint_connector._loaded_checkpoint = checkpoint
+    trainer._checkpoint_connector.restore_callbacks()
 
 
 class FitLoop(_FitLoop):
@@ -173,7 +176,7 @@ class EpochLoop(_TrainingEpochLoop):
             "reloaded_in": trainer.fit_loop._last_train_dl_reload_epoch,
             "has_validated": validators is not None and validators._iterator is not None,
         }
-        checkpoint = trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
+        checkpoint = dump_whole(trainer)
         checkpoint["loops"]["fit_loop"]["state_dict"].pop("combined_loader", None)  # rank 0's only
         return checkpoint | {"resume": {"inside_epoch": inside, "ranks": from_ranks(own)}}
 
@@ -192,6 +195,8 @@ class EpochLoop(_TrainingEpochLoop):
         """After `on_train_start`."""
         assert self.checkpoint
         trainer, inside = self.trainer, self.checkpoint["resume"]["inside_epoch"]
+        if is_sharded(trainer.strategy):
+            load_shards(trainer, self.checkpoint)
         if own := self.own_part(self.checkpoint):
             if not inside:
                 trainer.fit_loop._last_train_dl_reload_epoch = own["reloaded_in"]
@@ -225,6 +230,8 @@ class EpochLoop(_TrainingEpochLoop):
         connector.restore_callbacks()
         connector.restore_optimizers_and_schedulers()
         connector.resume_end()
+        if is_sharded(self.trainer.strategy):
+            load_shards(self.trainer, checkpoint)
         self.checkpoint = None
         self.batch_progress.load_state_dict(
             checkpoint["loops"]["fit_loop"]["epoch_loop.batch_progress"]

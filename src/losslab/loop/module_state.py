@@ -7,6 +7,8 @@ from pytorch_lightning import LightningModule
 from pytorch_lightning.utilities import move_data_to_device
 from torchmetrics import Metric
 
+from losslab.loop.sharded import local, set_gradient
+
 FLAGS = ("training", "track_running_stats")  # fine-tuning callbacks set both, in some epoch
 
 
@@ -18,7 +20,11 @@ def module_state(module: LightningModule, with_gradients: bool, spent: Collectio
         for name, part in parts.items()
         if isinstance(part, Metric) and not any(part is each for each in spent)
     }
-    gradients = {name: weight.grad for name, weight in weights.items() if with_gradients}
+    gradients = {
+        name: local(weight.grad)
+        for name, weight in weights.items()
+        if with_gradients and weight.grad is not None
+    }
     return {
         "flags": {
             name: {flag: vars(part)[flag] for flag in FLAGS if flag in vars(part)}
@@ -39,4 +45,4 @@ def load_module_state(module: LightningModule, state: dict[str, Any]) -> None:
     for name, weight in module.named_parameters():
         if weight.requires_grad == (name in frozen):
             weight.requires_grad = name not in frozen
-        weight.grad = move_data_to_device(state["gradients"].get(name), weight.device)
+        set_gradient(weight, state["gradients"].get(name))

@@ -71,6 +71,14 @@ class CharTransformer(Classifier):
         speeds = torch.logspace(0, -2, width // heads // 2)
         self.register_buffer("angles", torch.arange(self.context)[:, None] * speeds, False)
 
+    def configure_model(self) -> None:
+        """Under `trainer=fsdp`, each rank holds a share of each layer's weights."""
+        if self.device_mesh is not None:
+            from torch.distributed.fsdp import fully_shard
+
+            for layer in (self.embed, *self.blocks, self.head):
+                fully_shard(layer, mesh=self.device_mesh["data_parallel"])
+
     def forward(self, tokens: Tensor) -> Tensor:  # (batch, time) -> (batch, time, characters)
         x = self.embed(tokens)
         for block in self.blocks:

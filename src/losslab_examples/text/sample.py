@@ -13,11 +13,11 @@ class TextSample(Callback):
 
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
         data = declared(trainer).datamodule
-        if trainer.sanity_checking or not trainer.is_global_zero:
+        if trainer.sanity_checking or not trainer.loggers:
             return
         if isinstance(module, CharTransformer) and isinstance(data, TextData):
+            # On every rank, as a sharded model needs them all. Indented, or it would be Markdown.
+            text = textwrap.indent(module.continued("", data.classes), "    ")
             for logger in trainer.loggers:
                 if isinstance(logger, TensorBoardLogger):
-                    # Indented, or TensorBoard would read it as Markdown.
-                    text = textwrap.indent(module.continued("", data.classes), "    ")
                     logger.experiment.add_text("sample", text, trainer.global_step)
