@@ -61,11 +61,29 @@ class Group:
         return finished or self.records
 
     @cached_property
+    def is_cross_validation(self) -> bool:
+        return len({record.settings.get("data.fold") for record in self.scored}) > 1
+
+    @cached_property
+    def best_rows(self) -> list[Row | None]:
+        """For each scored run. Folds all give the row at which their mean curve is best.
+
+        Each fold's own best would be chosen on the very samples that then score it.
+        """
+        monitor = self.scored[0].monitor
+        curves = [[row for row in each.rows if monitor.metric in row] for each in self.scored]
+        points = list(zip(*filter(None, curves), strict=False))  # as far as every fold got
+        if not (self.is_cross_validation and points):
+            return [record.best for record in self.scored]
+        best = iter(min(points, key=lambda rows: fmean(map(monitor.cost, rows))))
+        return [next(best) if curve else None for curve in curves]
+
+    @cached_property
     def metrics(self) -> dict[str, tuple[float, float | None]]:
-        """Mean and sample standard deviation, at each run's best epoch."""
+        """Mean and sample standard deviation, over `best_rows`."""
         found = defaultdict(list)
-        for record in self.scored:
-            for name, value in (metrics_of(record.best) | record.test_metrics).items():
+        for record, row in zip(self.scored, self.best_rows, strict=True):
+            for name, value in (metrics_of(row) | record.test_metrics).items():
                 if math.isfinite(value):
                     found[name].append(value)
         return {k: (fmean(v), stdev(v) if len(v) > 1 else None) for k, v in found.items()}

@@ -125,7 +125,7 @@ def table(groups: list[Group], for_file: bool) -> list[list[Any]]:
     axis = shared_axis([record for group in groups for record in group.records])
     rows: list[dict[str, Any]] = []
     for place, group in enumerate(groups, start=1):
-        bests = [int(record.best[axis]) for record in group.scored if record.best]
+        bests = [int(best[axis]) for best in group.best_rows if best]
         row = {"rank": place, **group.settings, "n": len(group.scored)}
         row[f"best_{axis}"] = median_low(bests) if bests else None
         for name in names:
@@ -142,12 +142,22 @@ def table(groups: list[Group], for_file: bool) -> list[list[Any]]:
     return [list(rows[0]), *(list(row.values()) for row in rows)]
 
 
+def cell_text(cell: object) -> str:
+    """summary.csv has a setting's every digit."""
+    if isinstance(cell, float):
+        cell = float(f"{cell:.6g}")
+    return "" if cell is None else printable(str(cell))
+
+
 def show(groups: list[Group], records: list[Record]) -> None:
     rows = table(groups, for_file=False)
-    cells = [["" if cell is None else printable(str(cell)) for cell in row] for row in rows]
+    cells = [[cell_text(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     metric = printable(ranking_monitor(records).metric)
-    print(f"Ranked by {metric} at each run's best {shared_axis(records)}")
+    folds = ", and for folds at the best of their mean curve" * any(
+        group.is_cross_validation for group in groups
+    )
+    print(f"Ranked by {metric} at each run's best {shared_axis(records)}{folds}")
     for row in cells:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
     for record in records:
@@ -157,7 +167,8 @@ def show(groups: list[Group], records: list[Record]) -> None:
             print(printable("\n  ".join([f"\n{record.source}", *lines])))
         elif record.remarks:
             print(printable(f"{record.source}: {'; '.join(record.remarks)}"))
-    short = sum(1 for record in records if record.rows and too_short(record.rows))
+    judged = [record for record in records if record.rows and record.status != "pruned"]
+    short = sum(1 for record in judged if too_short(record.rows))
     if short and len(records) > MAX_DETAILED:
         print(f"\n{short} of {len(records)} histories are too short to judge")
     sys.stdout.flush()
