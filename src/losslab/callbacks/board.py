@@ -1,4 +1,4 @@
-"""TensorBoard: the history's rows, and what is logged by step, as one run."""
+"""Gives the loggers the history's rows, and TensorBoard what is logged by step too."""
 
 import os
 from pathlib import Path
@@ -9,6 +9,8 @@ from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.loggers import Logger, TensorBoardLogger, WandbLogger
 from pytorch_lightning.utilities import rank_zero_only
 from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.plugins.hparams.api_pb2 import STATUS_FAILURE, STATUS_SUCCESS, STATUS_UNKNOWN
+from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 from torch.utils.tensorboard.summary import hparams
 
 from losslab.analysis.history import Axis, Row
@@ -17,8 +19,12 @@ from losslab.callbacks.window import Steps
 from losslab.config import Config
 from losslab.config.settings import settings_of
 from losslab.loop.declared import declared
+from losslab.models.means import FeedsLoggers
 from losslab.runs.folder import Run
 
+# TensorBoard opens on the tags that sort first, and capitals do.
+FIRST_SCREEN = {"train/loss": "Loss/train", "val/loss": "Loss/validation"}
+SESSION_ENDS = {"finished": STATUS_SUCCESS, "failed": STATUS_FAILURE, "diverged": STATUS_FAILURE}
 LAYOUT = {
     "train and validation": {
         "loss": ["Multiline", ["^train/loss$", "^val/loss$"]],
@@ -32,10 +38,12 @@ class TensorBoard(TensorBoardLogger):
 
     def __init__(self, save_dir: str) -> None:
         super().__init__(save_dir, name="", version="", default_hp_metric=False, flush_secs=5)
+        self.folder: Path | None = None
 
     @property
     def log_dir(self) -> str:
-        return self.save_dir  # as it is: Lightning would expand a $ in it
+        self.folder = self.folder or Run(self.save_dir).event_folder()
+        return str(self.folder)  # as it is: Lightning would expand a $ in it
 
     @rank_zero_only
     def log_metrics(self, metrics: Any, step: int | None = None) -> None:
@@ -46,7 +54,7 @@ class TensorBoard(TensorBoardLogger):
         pass  # config.yaml has what hparams.yaml would
 
 
-class Board(HistoryReader):
+class Board(HistoryReader, FeedsLoggers):
     """A checkpoint holds the event files' sizes, and a resume cuts them back to those.
 
     TensorBoard's own `purge_step` cannot do that, as some tags count epochs and others steps.
@@ -93,9 +101,13 @@ class Board(HistoryReader):
                     self.writer.add_scalar(f"{name}_step", value, step)
 
     def on_row_recorded(self, trainer: Trainer, row: Row) -> None:
-        for name, value in row.items():
+        copies = {FIRST_SCREEN[name]: row[name] for name in FIRST_SCREEN.keys() & row.keys()}
+        for name, value in (copies | row).items():
             if self.writer and name != self.history.axis:
                 self.writer.add_scalar(name, value, row[self.history.axis])
+        for logger in trainer.loggers:
+            if not isinstance(logger, TensorBoard):
+                logger.log_metrics({k: v for k, v in row.items() if k != "step"}, int(row["step"]))
 
 
 def publish(loggers: list[Logger], run: Run, config: Config, result: Config, axis: Axis) -> None:
@@ -114,7 +126,8 @@ def publish(loggers: list[Logger], run: Run, config: Config, result: Config, axi
             lines = ["**{kind}**: {evidence}. {suggestion}".format(**f) for f in result["findings"]]
             experiment.add_text("findings", "\n\n".join(lines) or result["note"] or "none", place)
             # With the first of these three, HPARAMS would take all its columns from one run.
-            _, start, end = hparams(settings, metrics)
+            _, start, end = hparams({"status": result["status"]} | settings, metrics)
+            set_status(end, SESSION_ENDS.get(result["status"], STATUS_UNKNOWN))
             experiment.file_writer.add_summary(start)
             experiment.file_writer.add_summary(end)
             for path in sorted(run.path.glob("*.png")):
@@ -122,9 +135,17 @@ def publish(loggers: list[Logger], run: Run, config: Config, result: Config, axi
         else:
             logger.log_hyperparams(settings)
             logger.log_metrics(metrics)
-        logger.finalize("success" if result["status"] == "finished" else "failed")
+        logger.finalize("success" if result["status"] in ("finished", "pruned") else "failed")
         if isinstance(logger, WandbLogger):
             logger.experiment.finish()  # or W&B would put a sweep's next job in the same run
+
+
+def set_status(end: Any, status: int) -> None:
+    """torch's closing summary always says that the run succeeded."""
+    plugin = end.value[0].metadata.plugin_data
+    content = HParamsPluginData.FromString(plugin.content)
+    content.session_end_info.status = status
+    plugin.content = content.SerializeToString()
 
 
 def image_summary(path: Path) -> Summary:

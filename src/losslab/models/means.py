@@ -8,13 +8,17 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
-from pytorch_lightning import LightningModule
+from pytorch_lightning import Callback, LightningModule
 from torch import Tensor, nn
 from torchmetrics import Metric
 
 from losslab.errors import Failure, UsageError
 
 LONGEST_QUEUE = 256
+
+
+class FeedsLoggers(Callback):
+    """A callback that gives the loggers these values itself, so that Lightning need not."""
 
 
 class Mean(Metric):
@@ -68,12 +72,20 @@ class StageMetrics(nn.ModuleDict):
                 metric.update(output, target)
             except (RuntimeError, ValueError) as error:
                 raise UsageError(f"metrics.{name} does not fit this model: {error}") from error
-            results.log("means", f"{stage}/{name}", metric, batch_size=len(target))
+            log_metric(module, f"{stage}/{name}", metric, len(target))
 
 
 def results_of(module: LightningModule) -> Any:
     """Where `self.log` puts its values, or None outside Lightning's loops."""
     return module._trainer._results if module._trainer else None
+
+
+def log_metric(module: LightningModule, name: str, metric: Metric, size: int) -> None:
+    # Lightning files a value under the hook that logs it. With a made-up hook name, these cannot
+    # clash with what the module logs itself.
+    trainer: Any = module.trainer
+    is_fed = any(isinstance(callback, FeedsLoggers) for callback in trainer.callbacks)
+    results_of(module).log("means", name, metric, logger=not is_fed, batch_size=size)
 
 
 def log_means(module: LightningModule, stage: str, values: Mapping[str, Any], size: int) -> None:
@@ -90,12 +102,10 @@ def log_means(module: LightningModule, stage: str, values: Mapping[str, Any], si
             raise Failure(
                 f"score's {name!r} must be one number, and has the shape {[*value.shape]}"
             )
-        # Lightning files a value under the hook that logs it. With a made-up hook name, these
-        # cannot clash with what the module logs itself.
         logged = results.get(f"means.{stage}/{name}{suffix}")
         if logged is not None and not logged.has_reset:
             logged.value.add(value, size)
         else:
             mean = Mean()
             mean.update(value, size)
-            results.log("means", f"{stage}/{name}", mean, batch_size=size)
+            log_metric(module, f"{stage}/{name}", mean, size)
