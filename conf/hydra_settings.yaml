@@ -1,12 +1,12 @@
 hydra:
   run:
-    dir: ${paths.logs}/${name}/${now:%Y%m%d-%H%M%S}-${suffix:}
+    dir: ${paths.logs}/${name}/${new_folder:${paths.logs},${name}}  # <date>-<time>-<suffix>
   sweep:
-    dir: ${paths.logs}/sweeps/${now:%Y%m%d-%H%M%S}-${suffix:}
+    dir: ${paths.logs}/sweeps/${new_folder:${paths.logs},sweeps}
   output_subdir: null  # Hydra would write .hydra/ before the folder is known to be free
   callbacks:
-    report:
-      _target_: losslab.commands.sweeps.NoteFolder
+    folder:
+      _target_: losslab.commands.sweeps.OpenFolder
   help:
     template: |
       usage: ${program:} train [experiment=NAME] [GROUP=OPTION...] [KEY=VALUE...]

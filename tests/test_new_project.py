@@ -46,7 +46,7 @@ def test_a_bad_name_or_a_dirty_tree_is_refused_untouched(tmp_path):
 def test_the_old_name_and_the_other_examples_are_gone(tmp_path, keep, default, experiments):
     folder = clone(tmp_path / "clone")
     assert new_project(folder, "birds", "--keep", keep).returncode == 0
-    assert [path.name for path in folder.glob("src/*") if path.name != "losslab"] == ["birds"]
+    assert {path.name for path in folder.glob("src/*")} == {"birds", "hydra_plugins", "losslab"}
     naming = {path.name for path, text in contents(folder).items() if OLD.encode() in text}
     assert naming <= {"CHANGELOG.md", "moved.yaml", "new_project.py", "test_new_project.py"}
     assert sorted(path.stem for path in folder.glob("conf/experiment/*")) == experiments.split()

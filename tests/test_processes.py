@@ -11,20 +11,22 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import CRASH, TOY, assert_same_training, column, finish, start, strict_json
+from helpers import (
+    CRASH,
+    TOY,
+    assert_same_training,
+    column,
+    finish,
+    start,
+    strict_json,
+    wait_for_epochs,
+)
 from PIL import Image
 from toy import table
 
 from losslab.runs.folder import Run
 
 pytestmark = pytest.mark.slow
-
-
-def wait_for_epochs(process, run, count):
-    deadline = time.monotonic() + 120
-    while not run.history_file.exists() or run.history_file.read_text().count("\n") <= count:
-        assert process.poll() is None and time.monotonic() < deadline, process.communicate()
-        time.sleep(0.002)
 
 
 def living(*selection):
@@ -121,6 +123,15 @@ def test_two_nodes_under_torchrun_share_one_folder():
     assert column(Run(folder), "step") == [4, 8, 12]
 
 
+def test_a_search_runs_its_trials_side_by_side():
+    pytest.importorskip("hydra_plugins.hydra_joblib_launcher")
+    pytest.importorskip("optuna")
+    launcher = "hydra/launcher=joblib hydra.launcher.n_jobs=2 hydra.sweeper.n_jobs=2"
+    search = "search=optuna hydra.sweeper.n_trials=6 hydra.sweep.dir=sweep"
+    assert "Best of 6 trials" in finish(start(f"train {TOY} {launcher} {search}"))
+    assert {Run(f"sweep/{n}").result()["status"] for n in range(6)} == {"finished", "pruned"}
+
+
 def test_joblib_runs_jobs_with_loader_workers():
     pytest.importorskip("hydra_plugins.hydra_joblib_launcher")
     launcher = "hydra/launcher=joblib hydra.launcher.n_jobs=2"
@@ -135,7 +146,9 @@ def test_a_job_that_submitit_requeues_continues_from_its_checkpoint(train):
         f"train -m {TOY} {overrides} hydra/launcher=submitit_local hydra.sweep.dir=sweep"
     )
     wait_for_epochs(process, run, 3)
-    [task] = living("-P", run.result()["provenance"]["job"])
+    [task] = living(
+        "-f", f"submitit.core._submit {Path('sweep').resolve()}|submitit.core._submit sweep"
+    )
     os.kill(task, signal.SIGUSR2)  # what SLURM sends before it takes the node away
     finish(process)
     assert len(run.result()["provenance"]["resumed"]) == 1
@@ -143,15 +156,19 @@ def test_a_job_that_submitit_requeues_continues_from_its_checkpoint(train):
     assert_same_training(run, train(overrides))
 
 
-def test_wandb_gets_a_run_for_each_job_beside_tensorboard(monkeypatch, tmp_path):
+def test_wandb_gets_a_run_for_each_job_and_continues_it(monkeypatch, tmp_path):
     pytest.importorskip("wandb")
     monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
     monkeypatch.setenv("HOME", str(tmp_path))
     loggers = "logger=[tensorboard,wandb] logger.wandb.offline=true"
     finish(start(f"train -m {TOY} {loggers} seed=0,1 hydra.sweep.dir=sweep"))
-    for run in (Run("sweep/0"), Run("sweep/1")):
-        [record] = run.path.glob("wandb/offline-run-*/*.wandb")
-        assert b"best/val/loss" in record.read_bytes() and run.event_files()
+    finish(start("resume sweep/1 trainer.max_epochs=4"))
+    records = [sorted(Path("sweep", job).glob("wandb/offline-run-*/*.wandb")) for job in "01"]
+    [first], [second, resumed] = records
+    assert first.name != second.name == resumed.name  # a file is named by its run's id
+    for record in (first, second, resumed):
+        assert all(name in record.read_bytes() for name in (b"train/loss", b"best/val/loss"))
+    assert Run("sweep/0").event_files()
 
 
 def test_a_compiled_model_loads_without_compilation(cli, train):

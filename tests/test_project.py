@@ -14,7 +14,7 @@ from losslab.config import PACKAGE
 from losslab.runs.folder import Run
 
 # Each may import only those before it.
-LAYERS = "errors console analysis files config data runs plots models loop callbacks engine checks commands cli __main__".split()  # noqa: SIM905
+LAYERS = "errors console analysis files config data runs plots models loop callbacks engine checks search commands cli __main__".split()  # noqa: SIM905
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 TUTORIAL = (ROOT / "docs/your-project.md").read_text()
 TUTORIAL_FILES = re.findall(r"`((?:src|conf)/\S+)`:\n\n```\w+\n(.*?)```", TUTORIAL, re.DOTALL)
@@ -89,8 +89,7 @@ def test_a_command_in_the_docs_parses_and_composes(cli, tmp_path, line):
         assert re.search("is not a run|does not exist", cli(line, status=2).err)
         return
     for extra in re.findall("joblib|optuna|submitit", line):
-        kind = "sweeper" if extra == "optuna" else "launcher"
-        pytest.importorskip(f"hydra_plugins.hydra_{extra}_{kind}")
+        pytest.importorskip(extra)
     write_tutorial(tmp_path)
     if "-m" in words:  # take each sweep's first value
         words = [w if "[" in w else w.partition(",")[0] for w in words if w != "-m"]

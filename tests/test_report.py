@@ -179,19 +179,11 @@ def test_failed_jobs_are_listed_and_the_others_finish(cli):
 
 
 def test_optuna_searches_the_best_epochs_value(cli):
-    pytest.importorskip("hydra_plugins.hydra_optuna_sweeper")
+    pytest.importorskip("optuna")
     search = "search=optuna hydra.sweeper.n_trials=3 monitor.metric=val/acc"
-    cli(f"train {TOY} {search} hydra.sweep.dir=sweep")
+    out = cli(f"train {TOY} {search} hydra.sweep.dir=sweep").out
     best = max(Run(f"sweep/{job}").result()["metrics"]["val/acc"] for job in range(3))
-    assert f"best_value: {best}" in Path("sweep/optimization_results.yaml").read_text()
-
-
-def test_any_lightning_logger_is_a_few_lines_of_config(train):
-    run = train("logger=none +logger.csv._target_=pytorch_lightning.loggers.CSVLogger")
-    [file] = run.path.rglob("metrics.csv")
-    assert [row["val/loss"] for row in read_history(file)] == [
-        row["val/loss"] for row in run.history()
-    ]
+    assert f"with val/acc {best:.4g}" in out
 
 
 def test_a_missing_extra_gives_the_install_command(train, monkeypatch):

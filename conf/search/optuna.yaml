@@ -1,15 +1,19 @@
 # @package _global_
-# Searches for the best epoch's best monitor.metric.
+# Searches for the best validation's best monitor.metric.
 defaults:
   - override /hydra/sweeper: optuna
 
 hydra:
   mode: MULTIRUN
   sweeper:
-    direction: ${direction:${monitor.metric},${monitor.mode}}
     n_trials: 20
-    n_jobs: 1
+    n_jobs: 1  # trials handed to the launcher at a time
     sampler:
+      _target_: optuna.samplers.TPESampler
       seed: 0
-    params:
+    pruner:  # null trains every trial to its end
+      _target_: optuna.pruners.SuccessiveHalvingPruner
+      min_resource: 2  # validations; after 2, 6, 18, ... the best third of the trials go on
+      reduction_factor: 3
+    params:  # and any key that the command line gives a list or an interval
       optimizer.lr: tag(log, interval(0.0001, 0.1))

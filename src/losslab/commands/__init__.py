@@ -4,7 +4,7 @@
 VERBS = {
     "train": ("[experiment=NAME] [KEY=VALUE...]", "train and test; -m sweeps"),
     "check": ("[--json] [train's arguments]", "look for causes of bad training"),
-    "resume": ("RUN [KEY=VALUE...]", "continue a run in its folder"),
+    "resume": ("RUN|SWEEP [KEY=VALUE...]", "continue a run or a sweep in its folder"),
     "evaluate": ("RUN [KEY=VALUE...]", "test metrics of the best checkpoint"),
     "predict": ("RUN FILE...", "predictions as CSV on standard output"),
     "export": ("RUN [--format pt2|onnx]", "save the model for use elsewhere"),

@@ -1,7 +1,14 @@
-"""`resume`: continue a run from its last checkpoint, in its own folder."""
+"""`resume`: continue a run from its last checkpoint, or finish a sweep, in its own folder."""
 
+import re
 import shlex
+import sys
+from contextlib import chdir
+from pathlib import Path
 
+from hydra.core.override_parser.types import Quote, QuotedString
+
+from losslab.commands import train
 from losslab.commands.arguments import parser_for
 from losslab.config import Config
 from losslab.config.overrides import override, parse_overrides
@@ -11,8 +18,11 @@ from losslab.engine.environment import is_rank_zero
 from losslab.engine.outcome import Outcome
 from losslab.errors import Failure, require
 from losslab.runs.folder import Run
+from losslab.runs.lock import locked
+from losslab.runs.sweep import Sweep
 
 LENGTH = ("trainer.max_epochs", "trainer.max_steps")
+SWEEP_KEYS = ("hydra.sweeper.n_trials", "hydra.sweeper.n_jobs", "hydra/launcher", "hydra.launcher")
 # Anything else would lose to the checkpoint's state, or make the epochs incomparable.
 CHANGEABLE = (
     *LENGTH,
@@ -34,6 +44,8 @@ CHANGEABLE = (
 
 def main(arguments: list[str]) -> None:
     options = parser_for("resume", takes_overrides=True).parse_args(arguments)
+    if (sweep := Sweep(Path(options.run).resolve())).plan_file.exists():
+        return resume_sweep(sweep, options.overrides)
     run = Run.open(options.run)
     config, overrides = run.config(), parse_overrides(options.overrides)
     saved = flatten(config)
@@ -54,7 +66,7 @@ def main(arguments: list[str]) -> None:
     if not is_rank_zero():
         return fit(config, run, outcome=None)
 
-    with run.locked():
+    with locked(run.path):
         # Everything that can be refused is refused here, before the folder changes.
         data = recalled_data(config, run)
         info = build.describe_data(config, data, run.data_info())
@@ -74,6 +86,23 @@ def main(arguments: list[str]) -> None:
         outcome = Outcome(run, config, shlex.join([program(), "resume", *arguments]))
         with outcome.recorded():
             fit(config, run, outcome)
+
+
+def resume_sweep(sweep: Sweep, overrides: list[str]) -> None:
+    """Gives the sweep's command again. Each job then finds what is left to do in its folder."""
+    for each in overrides:
+        allowed = each.lstrip("+").startswith(SWEEP_KEYS)
+        require(allowed, f"{each}: a sweep's jobs cannot change. It takes {', '.join(SWEEP_KEYS)}")
+    plan = sweep.plan()
+    folder = QuotedString(str(sweep.path).replace("${", r"\${"), Quote.single).with_quotes()
+    settings = plan.hydra_overrides
+    if any(each.startswith("hydra/launcher=") for each in overrides):
+        settings = [each for each in settings if not re.match(r"\W*hydra.launcher", each)]
+    arguments = ["-m", *plan.options, *plan.overrides, *settings, *overrides]
+    # Relative paths in the overrides mean what they meant then.
+    with chdir(plan.directory if Path(plan.directory).is_dir() else Path()):
+        sys.path.append(str(Path.cwd()))
+        train.main([*arguments, f"hydra.sweep.dir={folder}"], resumed=sweep)
 
 
 def check_length(key: str, config: Config, checkpoint: Config, start_over: str) -> None:

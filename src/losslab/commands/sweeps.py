@@ -1,59 +1,106 @@
-"""Ends every `-m` sweep with a report in its folder."""
+"""Holds a sweep's folder while it runs, and ends it with a report there."""
 
 import logging
-import math
+import shlex
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig
 
-from losslab.analysis.history import Monitor
 from losslab.commands.report import find_sources, report
-from losslab.errors import Failure, UsageError
+from losslab.console import program
+from losslab.engine import slurm
+from losslab.engine.environment import is_rank_zero
+from losslab.errors import Failure, require
 from losslab.runs.folder import Run
+from losslab.runs.lock import locked
+from losslab.runs.sweep import Plan, Sweep, label_of
 
 log = logging.getLogger(__name__)
-started: list[Path] = []
 
 
-class NoteFolder(Callback):
-    """Only notes the folder: Hydra skips `on_multirun_end` when a job raises."""
+@dataclass
+class Command:
+    """What `reported_sweep` shares with the callback, which Hydra builds."""
+
+    resumed: bool
+    sweep: Sweep | None = None
+    cleanup: ExitStack = field(default_factory=ExitStack)
+
+
+running: list[Command] = []
+
+
+class OpenFolder(Callback):
+    """It leaves the report to `reported_sweep`: Hydra skips `on_multirun_end` when a job raises."""
 
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
-        folder = Path(config.hydra.sweep.dir).resolve()
-        if Run(folder).files() or any(Run(job).files() for job in folder.glob("*/")):
-            log.error("%s already holds runs: choose another hydra.sweep.dir", folder)
-            raise SystemExit(UsageError.exit_status)  # Hydra turns an Exception into a warning
-        started.append(folder)
+        try:
+            if is_rank_zero():
+                open_folder(config.hydra, running[-1])
+        except (Failure, OSError) as error:
+            log.error("%s", error)
+            raise SystemExit(2) from None  # Hydra turns an Exception into a warning
+
+
+def open_folder(hydra: DictConfig, command: Command) -> None:
+    sweep = Sweep(Path(hydra.sweep.dir).resolve())
+    sources = {source.provider: source.path for source in hydra.runtime.config_sources}
+    options = [f"--config-name={hydra.job.config_name}"] * (hydra.job.config_name != "train")
+    if "command-line" in sources:
+        options.append(f"--config-dir={sources['command-line']}")
+    settings = [each for each in hydra.overrides.hydra if not each.startswith("hydra.sweep.dir=")]
+    plan = Plan(list(hydra.overrides.task), settings, options, hydra.runtime.cwd)
+
+    requeued = slurm.is_restarted() and sweep.plan_file.exists() and sweep.plan() == plan
+    taken = any(Run(each).files() for each in [sweep.path, *sweep.path.glob("*/")])
+    require(
+        command.resumed or requeued or not taken,
+        f"{sweep.path} already holds runs: choose another hydra.sweep.dir, or use `{program()} resume`",
+    )
+    sweep.path.mkdir(parents=True, exist_ok=True)
+    command.cleanup.enter_context(locked(sweep.path))
+    if not (command.resumed or requeued):  # what a refused sweep has left
+        sweep.plan_file.unlink(missing_ok=True)
+        sweep.study_file.unlink(missing_ok=True)
+    sweep.save(plan, Path(sources["main"]))
+    command.sweep = sweep
 
 
 @contextmanager
-def reported_sweep() -> Iterator[None]:
-    failed = []
-    try:
-        yield
-    finally:
-        if started:
-            folder = started.pop()
-            if sources := list(find_sources(folder)):
-                records = report(sources, folder)
-                failed = [record.source for record in records if record.status != "finished"]
+def reported_sweep(resumed: bool) -> Iterator[None]:
+    running.append(command := Command(resumed))
+    records = []
+    with command.cleanup:
+        try:
+            yield
+        except (KeyboardInterrupt, SystemExit):
+            if command.sweep:
+                log.info("To go on: %s", shlex.join([program(), "resume", str(command.sweep.path)]))
+            raise
+        finally:
+            running.pop()
+            if (sweep := command.sweep) and (sources := list(find_sources(sweep.path))):
+                records = report(sources, sweep.path)
+                if sweep.study_file.exists():
+                    from losslab.search.conclusion import conclude
+
+                    conclude(sweep)
+    failed = [each.source for each in records if each.status not in ("finished", "pruned")]
     if failed:
         raise Failure(f"{len(failed)} of {len(records)} jobs did not finish: {', '.join(failed)}")
 
 
-def objective(run: Run) -> float:
-    """A job that did not finish gets the worst score: Optuna stops at an error or a NaN."""
-    result, monitor = run.result(), run.config()["monitor"]
-    value = result["metrics"].get(monitor["metric"])
-    if result["status"] == "finished" and value is not None:
-        return value
-    return -math.inf if monitor["mode"] == "max" else math.inf
-
-
-def direction(metric: str, mode: Any) -> str:
-    """The monitor's mode in Optuna's words."""
-    return f"{Monitor(metric, mode).mode}imize"
+def job_label(sweep: Sweep) -> str:
+    """The running job's settings that the sweep varies."""
+    parse = OverridesParser.create().parse_overrides
+    given = parse(sweep.plan().overrides)
+    fixed = {each.key_or_group for each in given if not each.is_sweep_override()}
+    own = parse(list(HydraConfig.get().overrides.task))
+    return label_of({o.key_or_group: o.value() for o in own if o.key_or_group not in fixed})

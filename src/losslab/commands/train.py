@@ -2,98 +2,113 @@
 
 import gc
 import logging
-import os
 import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from losslab.commands.hydra_main import run_hydra
-from losslab.commands.sweeps import objective, reported_sweep
-from losslab.config import Config
+from losslab.commands.sweeps import job_label, reported_sweep
+from losslab.config import CONF, Config
 from losslab.config.settings import check, resolve
 from losslab.console import program, set_up_logging
+from losslab.engine import slurm
 from losslab.engine.environment import is_rank_zero
 from losslab.engine.outcome import Outcome, describe
-from losslab.errors import UsageError, require
+from losslab.errors import Pruned, Requeue, UsageError, require
 from losslab.runs.folder import Run
+from losslab.runs.lock import locked
+from losslab.runs.sweep import Sweep
 
 log = logging.getLogger(__name__)
-COMPARED_GROUPS = (
-    "data",
-    "model",
-    "optimizer",
-    "scheduler",
-    "callbacks",
-    "augment",
-)  # named in a report
+COMPARED_GROUPS = ("data", "model", "optimizer", "scheduler", "callbacks", "augment")
+SETTLED = ("finished", "diverged", "pruned")  # a sweep that is resumed leaves such a job alone
 errors: list[Exception] = []  # raised after Hydra returns, or it would print a line of its own
 
 
-def main(arguments: list[str]) -> None:
-    with reported_sweep():
-        run_hydra(job, arguments)
+def main(arguments: list[str], resumed: Sweep | None = None) -> None:
+    with reported_sweep(resumed is not None):
+        run_hydra(job, arguments, resumed.conf if resumed else CONF)
         if errors:
             raise errors.pop()
 
 
-def job(cfg: DictConfig) -> float | None:
-    """One run, on any rank. In a sweep, returns the monitored value for a search to optimise."""
+def job(cfg: DictConfig) -> None:
+    """One run, on any rank."""
     set_up_logging()  # a launcher may have started this process
-    run = Run(HydraConfig.get().runtime.output_dir)
-    in_sweep = HydraConfig.get().mode == RunMode.MULTIRUN
+    hydra = HydraConfig.get()
+    run = Run(hydra.runtime.output_dir)
+    sweep = Sweep(hydra.sweep.dir) if hydra.mode == RunMode.MULTIRUN else None
+    arguments = hydra.overrides.task if sweep else sys.argv[1:]
+    command = shlex.join([program(), "train", *arguments])
     try:
-        config = resolve(cfg)
-        with new_run(run, config, in_sweep) as outcome:
+        again = is_started(run, command, in_sweep=sweep is not None)
+        if again and run.result().get("status") in SETTLED:
+            return
+        config = run.config() if again else resolve(cfg)
+        with held(run, config, command, sweep, again) as outcome:
             check(config)
             from losslab.engine.fit import fit  # imports torch, so as late as possible
 
-            fit(config, run, outcome, HydraConfig.get().overrides.task)
+            fit(config, run, outcome, hydra.overrides.task, *trial_callbacks(sweep))
     except Exception as error:
-        if not in_sweep:
+        if not sweep:
             errors.append(error)
-        elif run.result_file.exists():  # the sweep's report will list it
-            log.error("%s: %s", run.path, describe(error))
-        else:
+        elif isinstance(error, Requeue) or not run.result_file.exists():
             raise
+        elif not isinstance(error, Pruned):  # the sweep's report will list it
+            log.error("%s: %s", run.path, describe(error))
     finally:
         with suppress(OSError):
             run.path.rmdir()  # if it is empty: Hydra makes one for a refused run and for each rank
-    if in_sweep:
+    if sweep:
         gc.collect()  # a trainer, its model and its data refer to one another
-    return objective(run) if in_sweep and is_rank_zero() else None
+
+
+def is_started(run: Run, command: str, in_sweep: bool) -> bool:
+    """Whether the folder holds this very job, which SLURM or a resumed sweep now starts again."""
+    if not (run.config_file.exists() and (in_sweep or slurm.is_restarted())):
+        return False
+    earlier = run.result().get("provenance")
+    return not earlier or (
+        earlier["command"] == command and (in_sweep or earlier.get("job") == slurm.job_id())
+    )
 
 
 @contextmanager
-def new_run(run: Run, config: Config, in_sweep: bool) -> Iterator[Outcome | None]:
+def held(
+    run: Run, config: Config, command: str, sweep: Sweep | None, again: bool
+) -> Iterator[Outcome | None]:
     """On rank 0, hold the folder and record how the block ends."""
     if not is_rank_zero():
         yield None
         return
-    hydra_config = HydraConfig.get()
-    arguments = hydra_config.overrides.task if in_sweep else sys.argv[1:]
-    command = shlex.join([program(), "train", *arguments])
-    choices = {group: hydra_config.runtime.choices.get(group) for group in COMPARED_GROUPS}
-    # SLURM starts a requeued job afresh, with the same folder and job number.
-    job_id = os.environ.get("SLURM_JOB_ID") or os.environ.get("SUBMITIT_LOCAL_JOB_ID")
-    restarted = "SLURM_RESTART_COUNT" in os.environ or "SUBMITIT_EXECUTOR" in os.environ
-    requeued = restarted and run.result().get("provenance", {}).get("job", "") == job_id
-
+    choices = {group: HydraConfig.get().runtime.choices.get(group) for group in COMPARED_GROUPS}
     taken = f"{run.path} already holds a run: choose another folder, or use `{program()} resume`"
-    require(requeued or not run.files(), taken)
-    with run.locked():
-        require(requeued or not run.files(), taken)  # again, now that nobody else can write
+    require(again or not run.files(), taken)
+    with locked(run.path):
+        require(again or not run.files(), taken)  # again, now that nobody else can write
         run.save_config(config)
-        outcome = Outcome(run, config, command, job=job_id, choices=choices)
+        label = job_label(sweep) if sweep else ""
+        outcome = Outcome(run, config, command, choices=choices, label=label)
         try:
             with outcome.recorded():
                 outcome.save("running")
                 yield outcome
         except UsageError:
-            if not in_sweep and not run.last.exists():
+            if not sweep and not run.last.exists():
                 run.discard()  # so that the corrected command can use the same folder
             raise
+
+
+def trial_callbacks(sweep: Sweep | None) -> list[Any]:
+    if not (sweep and sweep.study_file.exists() and HydraConfig.get().sweeper.pruner):
+        return []
+    from losslab.search.pruning import Pruning
+
+    return [Pruning(sweep, HydraConfig.get().job.num, HydraConfig.get().sweeper.pruner)]

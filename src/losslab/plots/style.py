@@ -60,7 +60,7 @@ def drawable(values: Any) -> np.ndarray:
 def wants_log(values: np.ndarray) -> bool:
     """A loss that reaches exactly 0 may still use it: the line then leaves by the bottom edge."""
     positive = values[values > 0]
-    return (
+    return bool(
         len(positive) > 1 and not (values < 0).any() and positive.max() > LOG_RANGE * positive.min()
     )
 

@@ -1,12 +1,11 @@
 """The run folder: the one place that knows its file names and formats."""
 
 import csv
-import fcntl
 import io
 import json
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 from zipfile import BadZipFile
@@ -21,9 +20,11 @@ from losslab.data.memory import Memory
 from losslab.errors import Failure, UsageError
 from losslab.files.atomic import append_text, replacing, write_text
 from losslab.files.csv_output import csv_text
+from losslab.runs.lock import LOCK_FILE
 from losslab.runs.migration import upgrade_config
 
 FORMAT = 2
+EVENT_FILES = "events.out.tfevents.*"
 T = TypeVar("T")
 
 
@@ -40,7 +41,6 @@ class Run:
         self.log = self.path / "train.log"
         self.best = self.path / "checkpoints" / "best.ckpt"
         self.last = self.path / "checkpoints" / "last.ckpt"
-        self.lock_file = self.path / ".lock"
 
     @classmethod
     def open(cls, path: str | Path) -> "Run":
@@ -50,35 +50,22 @@ class Run:
         run.result()  # refuses a newer format
         return run
 
+    def event_folder(self) -> Path:
+        """TensorBoard names a run by its folder, so a sweep's job has one with its settings in it."""
+        return self.path / self.result().get("provenance", {}).get("label", "")
+
     def event_files(self) -> list[Path]:
-        return sorted(self.path.glob("events.out.tfevents.*"))
+        return sorted(self.event_folder().glob(EVENT_FILES))
 
     def files(self) -> list[Path]:
         """Those of a run's own files that exist."""
-        own = [self.config_file, self.data_file, self.history_file, self.result_file, self.chart]
-        own += [
-            self.memory_file,
-            self.ranges_file,
-            self.log,
-            self.best,
-            self.last,
-            *self.event_files(),
-        ]
-        return [path for path in own if path.exists()]
-
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        # The OS drops this lock with the process, and forked loader workers do not inherit it.
-        with self.lock_file.open("a") as file:
-            try:
-                fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except (BlockingIOError, PermissionError):
-                raise UsageError(f"{self.path} is still running in another process") from None
-            yield
+        own = [self.config_file, self.data_file, self.memory_file, self.ranges_file, self.log]
+        own += [self.history_file, self.result_file, self.chart, self.best, self.last]
+        return [path for path in own if path.exists()] + list(self.path.glob(EVENT_FILES))
 
     def discard(self) -> None:
         """Remove a run that never trained, and its folder unless other files are there."""
-        for path in [*self.files(), self.lock_file]:
+        for path in [*self.files(), self.path / LOCK_FILE]:
             path.unlink(missing_ok=True)
         with suppress(OSError):
             self.path.rmdir()

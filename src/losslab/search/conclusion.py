@@ -1,0 +1,52 @@
+"""A search's result: the best settings as a command, and the score against each setting."""
+
+import logging
+import math
+import shlex
+
+from optuna.trial import TrialState
+
+from losslab.console import printable, program
+from losslab.plots.search import Point, search_figure
+from losslab.plots.style import save_figure
+from losslab.runs.sweep import Sweep
+from losslab.search.study import open_study
+
+log = logging.getLogger(__name__)
+
+
+def conclude(sweep: Sweep) -> None:
+    study = open_study(sweep)
+    trials = study.get_trials(states=[TrialState.COMPLETE, TrialState.PRUNED])
+    scored = [each for each in trials if each.value is not None and math.isfinite(each.value)]
+    if not any(each.state == TrialState.COMPLETE for each in scored):
+        log.warning("No trial has finished with a %s", study.user_attrs.get("metric", "score"))
+        return
+    best, metric = study.best_trial, study.user_attrs["metric"]
+    points = [
+        Point(
+            each.params,
+            each.value if each in scored else None,
+            each.state == TrialState.PRUNED,
+            each == best,
+        )
+        for each in trials
+    ]
+    logarithmic = {key for key, kind in best.distributions.items() if getattr(kind, "log", False)}
+    save_figure(search_figure(points, metric, logarithmic), sweep.search_chart)
+    log.info("saved %s", sweep.search_chart)
+
+    fixed = study.user_attrs["fixed"]
+    # Another config than ours may set more than the search, so it stays, and runs once.
+    fixed = (
+        [each for each in fixed if each != "search=optuna"]
+        if "search=optuna" in fixed
+        else [*fixed, "hydra.mode=RUN"]
+    )
+    chosen = [f"{key}={value}" for key, value in best.params.items()]
+    command = shlex.join([program(), "train", *sweep.plan().options, *fixed, *chosen])
+    pruned = sum(point.pruned for point in points)
+    print(
+        f"\nBest of {len(trials)} trials, {pruned} of them pruned: number {best.number}, with {printable(metric)} {best.value:.4g}"
+    )
+    print(printable(command), flush=True)
