@@ -20,6 +20,7 @@ CHATTER = (
     "Restor(ing|ed all) states",
     "You are using a CUDA device",  # advice to trade float32 precision for speed
     "Initializing distributed",
+    "SLURM auto-requeueing",
     r"-+\ndistributed_backend",
 )
 HARMLESS_WARNINGS = (

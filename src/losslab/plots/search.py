@@ -4,9 +4,10 @@ from typing import Any, NamedTuple
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from losslab.plots.style import VAL, drawable, literal, new_figure, wants_log
+from losslab.plots.style import VAL, drawable, literal, new_figure, use_log_scale, wants_log
 
 COLUMNS = 3
+LOG_SPAN = 5  # a few bad trials would otherwise flatten the good ones
 MARKS: dict[str, dict[str, Any]] = {
     "finished": {"marker": "o", "color": VAL["color"]},
     "pruned (its best until then)": {"marker": "o", "color": "#7f7f7f", "fillstyle": "none"},
@@ -32,13 +33,14 @@ def search_figure(points: list[Point], metric: str, logarithmic: set[str]) -> Fi
     figure = new_figure(
         max(7, 4 * columns), 1 + 3.4 * rows, f"{metric} by setting, over {len(points)} trials"
     )
+    scores = drawable([point.score for point in points if point.score is not None])
     for place, key in enumerate(keys):
         axes = figure.add_subplot(rows, columns, place + 1)
         draw_setting(axes, key, points)
         if key in logarithmic:
             axes.set_xscale("log")
-        is_log = wants_log(drawable([point.score for point in points if point.score is not None]))
-        axes.set_yscale("log" if is_log else "linear")
+        if is_log := wants_log(scores, LOG_SPAN):
+            use_log_scale(axes, scores)
         axes.set(
             xlabel=literal(key.lstrip("+"), 40),
             ylabel=literal(metric, 30) + " (log scale)" * is_log,

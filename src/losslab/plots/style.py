@@ -57,22 +57,26 @@ def drawable(values: Any) -> np.ndarray:
     return np.where(np.abs(values) < HUGE, values, np.nan)
 
 
-def wants_log(values: np.ndarray) -> bool:
+def wants_log(values: np.ndarray, span: float = LOG_RANGE) -> bool:
     """A loss that reaches exactly 0 may still use it: the line then leaves by the bottom edge."""
     positive = values[values > 0]
     return bool(
-        len(positive) > 1 and not (values < 0).any() and positive.max() > LOG_RANGE * positive.min()
+        len(positive) > 1 and not (values < 0).any() and positive.max() > span * positive.min()
     )
+
+
+def use_log_scale(axes: Axes, values: np.ndarray) -> None:
+    axes.set_yscale("log")
+    if np.nanmax(values) < 300 * values[values > 0].min():
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axes.yaxis.set_minor_formatter(NullFormatter())
 
 
 def finish_axes(axes: Axes, x_label: str, y_label: str, may_log: bool = True) -> None:
     values = np.concatenate([[], *(np.ravel(line.get_ydata()) for line in axes.lines)])
     if may_log and wants_log(values):
-        axes.set_yscale("log")
-        if np.nanmax(values) < 300 * values[values > 0].min():
-            axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-        axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-        axes.yaxis.set_minor_formatter(NullFormatter())
+        use_log_scale(axes, values)
         y_label += " (log scale)"
     axes.xaxis.set_major_locator(
         MaxNLocator("auto", integer=True, min_n_ticks=1, steps=[1, 2, 5, 10])
