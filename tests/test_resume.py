@@ -1,5 +1,6 @@
 import errno
 import os
+from pathlib import Path
 
 import pytest
 import torch
@@ -90,3 +91,12 @@ def test_a_full_disk_fails_loudly_and_keeps_the_checkpoints(cli, classifier, mon
     assert "No space left" in cli("resume classifier trainer.max_epochs=5", status=1).err
     torch.testing.assert_close(weights(classifier), before)
     assert set(classifier.last.parent.iterdir()) == {classifier.best, classifier.last}
+
+
+def test_a_large_checkpoint_is_written_once(cli, train):
+    run = train("model.width=20000 trainer.max_epochs=1")
+    assert run.best.samefile(run.last)
+    best = run.best.read_bytes()
+    Path("kept.ckpt").hardlink_to(run.best)
+    cli("resume run trainer.max_epochs=2")
+    assert Path("kept.ckpt").read_bytes() == best != run.last.read_bytes()

@@ -1,10 +1,9 @@
-"""last.ckpt at each row, each epoch's end and every few minutes, and best.ckpt as a copy of it.
+"""last.ckpt at each row, each epoch's end and every few minutes, and best.ckpt from it.
 
 Lightning's ModelCheckpoint leaves last.ckpt at the best epoch, and forgets its best score when the
 folder moves. Here the history says which row is best, so there is no state to lose.
 """
 
-import shutil
 import time
 from typing import Any
 
@@ -21,11 +20,11 @@ from losslab.callbacks.stock import (
     swa_average,
 )
 from losslab.errors import Failure
-from losslab.files.atomic import replacing
 from losslab.loop.declared import declared
 from losslab.loop.loops import BetweenBatches, epoch_loop, out_of_time
 from losslab.loop.ranks import from_ranks
 from losslab.runs.checkpoint_files import (
+    duplicate,
     is_default,
     read_checkpoint,
     require_loadable,
@@ -123,8 +122,7 @@ class Checkpoints(BetweenBatches, Checkpoint):  # Lightning calls a Checkpoint a
         run, best = self.history.run, self.history.best
         is_best = best is None or (best is self.history.rows[-1] and best["step"] == self.step)
         if trainer.is_global_zero and is_best:
-            with run.last.open("rb") as source, replacing(run.best) as copy:
-                shutil.copyfileobj(source, copy)
+            duplicate(run.last, run.best)
 
     def on_fit_end(self, trainer: Trainer, module: LightningModule) -> None:
         average: Any = None if self.cut_short else swa_average(trainer)

@@ -1,6 +1,8 @@
 """Checkpoints that hold only weights and plain data, so that opening one runs no code."""
 
+import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -15,6 +17,7 @@ from losslab.files.atomic import replacing
 from losslab.runs.migration import upgrade_checkpoint
 
 PLAIN = (type(None), bool, int, float, str, bytes, torch.Size, torch.dtype, torch.device)
+LARGE = 4_000_000  # bytes
 HYPERPARAMETERS = ("hyper_parameters", "datamodule_hyper_parameters")
 
 # A loader's or a callback's state often has an array of numbers in it, which is as safe as a tensor.
@@ -72,6 +75,20 @@ def write_checkpoint(checkpoint: dict[str, Any], path: Path, plugin: CheckpointI
             torch.save(checkpoint, file)
         except RuntimeError as error:  # torch buries a full disk, or a signal, under its own
             raise (error.__context__ or error) from None
+
+
+def duplicate(source: Path, target: Path) -> None:
+    """A large file gets a second name. That is safe, as checkpoints are only ever replaced whole."""
+    link = target.with_name(f".{target.name}.link")
+    link.unlink(missing_ok=True)  # what a kill has left
+    if source.stat().st_size > LARGE:
+        with suppress(OSError):  # a file system that has no hard links
+            if not (target.exists() and target.samefile(source)):
+                link.hardlink_to(source)
+                link.replace(target)
+            return
+    with source.open("rb") as original, replacing(target) as copy:
+        shutil.copyfileobj(original, copy)
 
 
 def require_loadable(path: Path) -> None:
