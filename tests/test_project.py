@@ -1,13 +1,16 @@
 """The project as a whole: its layers, its docs and its wheel."""
 
 import ast
+import os
 import re
 import shlex
+import subprocess
+import sys
 from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, Sandbox, snapshot
+from helpers import ROOT, TESTS, TOY, Sandbox, make_pictures, snapshot
 
 from losslab.commands import VERBS
 from losslab.config import PACKAGE
@@ -82,16 +85,14 @@ def write_tutorial(root):
 )
 def test_a_command_in_the_docs_parses_and_composes(cli, tmp_path, line):
     verb, *words = shlex.split(line)
-    if verb not in (
-        "train",
-        "check",
-    ):  # these get as far as looking for the run, which is not there
+    if verb not in ("train", "check"):  # these get as far as looking for the run
         assert re.search("is not a run|does not exist", cli(line, status=2).err)
         return
     for extra in re.findall("joblib|optuna|submitit", line):
         pytest.importorskip(extra)
     write_tutorial(tmp_path)
-    if "-m" in words:  # take each sweep's first value
+    if {"-m", "search=optuna"} & {*words}:  # take each sweep's first value
+        words = [word.replace("interval(", "") for word in words]
         words = [w if "[" in w else w.partition(",")[0] for w in words if w != "-m"]
     words = [word for word in words if word != "--json"]
     assert "optimizer" in cli(f"train --config-dir conf {shlex.join(words)} --cfg job").out
@@ -133,3 +134,23 @@ def test_an_installed_copy_trains_under_the_current_folder(tmp_path, source):
     [folder] = Path("logs").glob("*/*")
     assert Run(folder).config()["seed"] == 7 and Run(folder).result()["status"] == "finished"
     assert snapshot(sandbox.clone) == before
+
+
+@pytest.mark.slow
+def test_training_needs_no_posix_module_and_no_fork():
+    posix = {"fcntl", "grp", "pty", "pwd", "resource", "termios", "tty"}
+    for path in ROOT.glob("src/**/*.py"):
+        at_the_top = "\n".join(
+            re.findall(r"^(?:import .*|from \S+ import \w+)", path.read_text(), re.M)
+        )
+        assert not posix & set(imports(at_the_top)), path
+    program = (
+        "import multiprocessing, runpy; multiprocessing.get_all_start_methods = lambda: ['spawn'];"
+        "from losslab.data.batches import START_METHOD; assert START_METHOD == 'spawn';"
+        "runpy.run_module('losslab', run_name='__main__')"
+    )
+    make_pictures(Path("pictures"))
+    line = f"train {TOY} data=image_folder data.root=pictures data.size=8 data.num_workers=1"
+    environment = os.environ | {"PYTHONPATH": str(TESTS)}
+    command = [sys.executable, "-c", program, *shlex.split(line), "trainer.max_epochs=1"]
+    subprocess.run(command, env=environment, check=True)

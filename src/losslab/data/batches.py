@@ -1,5 +1,6 @@
 """Batches from tensors in memory, with one indexing a batch and no work for each sample."""
 
+import multiprocessing
 import random
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -11,6 +12,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, default_collate, get_worker_info
 
 Batch = tuple[Tensor, Tensor]
+START_METHOD = "fork" if "fork" in multiprocessing.get_all_start_methods() else "spawn"
 
 
 def unchanged(value: Any) -> Any:
@@ -121,7 +123,7 @@ def batches(
         collate_fn=collate,
         num_workers=workers,
         # Stated, because under the joblib launcher the default is one that workers crash in.
-        multiprocessing_context="fork" if workers else None,
+        multiprocessing_context=START_METHOD if workers else None,
         pin_memory=bool(workers) and torch.cuda.is_initialized(),
     )
 

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from losslab.data.batches import Samples, batches
+from losslab.data.batches import START_METHOD, Samples, batches
 from losslab.data.pictures import open_picture, to_pixels
 from losslab.data.splits import SplitData
 from losslab.errors import require
@@ -40,6 +40,10 @@ class ImageData(SplitData):
         self.size, self.channels, self.input_shape = size, channels, [channels, size, size]
         self.batch_size, self.num_workers, self.augment = batch_size, num_workers, augment
 
+    def __getstate__(self) -> dict[str, Any]:
+        """For loader workers that are not forked. A running Trainer cannot be pickled."""
+        return vars(self) | {"trainer": None}
+
     def samples(self, split: str) -> Samples:
         raise NotImplementedError
 
@@ -61,9 +65,11 @@ class ImageData(SplitData):
         return max(1, min((count or 1) // ranks, MAX_WORKERS))
 
     def workers_for(self, samples: Samples) -> int:
-        if self.num_workers is None:
-            return min(self.cores(), math.ceil(len(samples) / self.batch_size))
-        return self.num_workers
+        if self.num_workers is not None:
+            return self.num_workers
+        if START_METHOD != "fork":  # each epoch's workers would import torch, and share no pictures
+            return 0
+        return min(self.cores(), math.ceil(len(samples) / self.batch_size))
 
     def loader(self, split: str) -> Any:
         samples = self.samples(split)
