@@ -12,117 +12,7 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
-import numpy as np
-from PIL import Image
-
-ROOT = Path(__file__).resolve().parents[1]
-BASELINES = ROOT / "scripts" / "baselines"
-DATA = Path(os.environ.get("LOSSLAB_DATA", "data")).resolve()
-# Job -> the folder of pictures that it needs, how many are for training, and their size.
-PICTURES = dict.fromkeys(["verbs", "images"], ("small", 10_000, (28, 28)))
-PICTURES["pipeline"] = ("photos", 2560, (500, 375))
-PICTURES["alexnet"] = ("pictures", 1280, (500, 375))  # typical of ImageNet
-# Job -> the job and contender that it is held against, and how many such runs it replaces.
-REPLACES = {"mnist_fast": ("mnist", "Keras", 1), "fence_study": ("fence", "bare loop", 32)}
-COPY_200_TIMES = """import shutil, sys
-for n in range(200): shutil.copytree(sys.argv[1], f"{sys.argv[1]}-copies/{n}")"""
-
-
-def jobs(keras_python: str | None) -> dict[str, dict[str, list]]:
-    """Job -> contender -> command. `{seed}` is the repeat's number."""
-
-    def ours(line: str) -> list:
-        return [sys.executable, "-m", "losslab", *shlex.split(line)]
-
-    def baselines(*arguments: object, names: tuple = ("Keras", "stock Lightning", "bare loop")):
-        scripts = {
-            "Keras": [keras_python, BASELINES / "stock_keras.py"],
-            "stock Lightning": [sys.executable, BASELINES / "stock_lightning.py"],
-            "bare loop": [sys.executable, BASELINES / "bare_loop.py"],
-        }
-        return {name: [*scripts[name], *arguments] for name in names if scripts[name][0]}
-
-    def untuned(name: str, batch_size: int, epochs: int) -> dict[str, list]:
-        line = f"train experiment=mnist model._target_=untuned.Untuned +model.name={name}"
-        line += f" data.batch_size={batch_size} trainer.max_epochs={epochs}"
-        return {"losslab": ours(line)} | baselines(name, DATA, batch_size, epochs)
-
-    alexnet = "data.root=pictures trainer.max_epochs=2"
-    short = "train experiment=mnist trainer.max_epochs=1"
-    files = f"{short} data=image_folder data.root=small data.size=28"
-    examples = {
-        "mnist": {
-            "mnist": {"losslab": ours("train experiment=mnist")} | baselines("mnist", DATA, 32, 10),
-            "mnist_fast": {"losslab": ours("train experiment=mnist_fast seed={seed}")},
-            "lenet": untuned("lenet", 100, 5),
-            "mlp": untuned("mlp", 50, 10),
-            "verbs": {
-                "train, 1 epoch": ours(f"{short} hydra.run.dir=run{{seed}}"),
-                "resume for 1 more": ours("resume run{seed} trainer.max_epochs=2"),
-                "evaluate": ours("evaluate run{seed}"),
-                "predict 1,000": ours("predict run{seed} small/train/class0"),
-                "predict 10,000": ours("predict run{seed} small/train"),
-                "export": ours("export run{seed}"),
-                "surface": ours("surface run{seed}"),
-            },
-            "images": {
-                "5,000 in memory": ours(f"{short} data.train_size=5000"),
-                "50,000 in memory": ours(f"{short} data.train_size=50000"),
-                "1,000 files": ours(f"{files} data.train_size=1000"),
-                "10,000 files": ours(f"{files} data.train_size=10000"),
-                "sweep of 2": ours(f"{short} debug=one_batch seed=range(2) -m"),
-                "sweep of 6": ours(f"{short} debug=one_batch seed=range(6) -m"),
-            },
-        },
-        "linear": {
-            "epochs": {
-                "200": ours(
-                    "train experiment=linear trainer.max_epochs=200 hydra.run.dir=line{seed}"
-                ),
-                "2,000": ours("train experiment=linear trainer.max_epochs=2000"),
-                "report 1 run": ours("report line{seed}"),
-                "": [sys.executable, "-c", COPY_200_TIMES, "line{seed}"],
-                "report 200 runs": ours("report line{seed}-copies"),
-            },
-        },
-        "fence": {
-            "fence": {"losslab": ours("train experiment=fence")}
-            | baselines("fence", names=("stock Lightning", "bare loop")),
-            "fence_study": {"losslab": ours("train experiment=fence_study")},
-        },
-        "text": {
-            "text": {"losslab": ours(f"train experiment=text data.file={DATA}/shakespeare.txt")}
-        },
-        "alexnet": {
-            "alexnet": {"losslab": ours(f"train experiment=alexnet {alexnet}")}
-            | baselines("alexnet", "pictures", 128, 2, names=("Keras",)),
-        },
-    }
-    pipeline = [sys.executable, BASELINES / "pipelines.py"]
-    found = {
-        "pipeline": {name: [*pipeline, name, "photos"] for name in ("losslab", "tutorial")},
-        "start-up": {
-            "--help": ours("train --help"),
-            "--cfg job": ours("train --cfg job"),
-            "an unknown key": ours("train unknown=1"),
-        },
-    }
-    for name, example in examples.items():
-        if (ROOT / "conf" / "experiment" / f"{name}.yaml").exists():
-            found |= example
-    return found
-
-
-def make_pictures(folder: Path, count: int, size: tuple[int, int]) -> None:
-    """JPEG files with detail at two scales."""
-    random = np.random.default_rng(0)
-    for split, number in (("train", count), ("val", 128)):
-        for index in range(number):
-            coarse = Image.fromarray(random.integers(0, 216, (12, 16, 3), dtype=np.uint8))
-            pixels = coarse.resize(size) + random.integers(0, 20, (*size[::-1], 3), np.uint8)
-            path = folder / split / f"class{index % 10}" / f"{index}.jpg"
-            path.parent.mkdir(parents=True, exist_ok=True)
-            Image.fromarray(pixels).save(path, quality=90)
+from benchmark_jobs import BASELINES, DATA, INPUTS, REPLACES, jobs
 
 
 def measure(command: list[str], folder: str) -> tuple[float, float, str]:
@@ -173,8 +63,9 @@ def main() -> None:
     done: dict[str, dict[str, list]] = {}
     with tempfile.TemporaryDirectory() as folder:
         for job in options.jobs or known:
-            if job in PICTURES:
-                make_pictures(Path(folder, PICTURES[job][0]), *PICTURES[job][1:])
+            for name, make in INPUTS.get(job, {}).items():
+                if not Path(folder, name).exists():
+                    make(Path(folder, name))
             results = done[job] = defaultdict(list)
             for seed in range(5 if job == "mnist_fast" else options.repeats):
                 for name, command in known[job].items():  # in turn, so that drift hits all alike

@@ -10,14 +10,39 @@ from torch.utils.data import DataLoader, random_split
 from torchmetrics import Accuracy
 from torchvision import datasets, transforms
 
+STAGES = ("train", "val", "test")
+
 
 class Model(pl.LightningModule):
-    def __init__(self, net, loss, optimizer):
+    """With its own loaders, so that `losslab train data=none` can run it too."""
+
+    def __init__(self, name, root=None, batch_size=None):
         super().__init__()
-        self.net, self.loss, self.optimizer = net, loss, optimizer
+        self.net = getattr(networks, name)()
+        if name == "fence":
+            train, val, test = networks.fence_points()
+            self.loaders = [DataLoader(each, None) for each in ([train] * 100, [val], [test])]
+            self.loss, self.optimizer = F.mse_loss, torch.optim.AdamW
+        else:
+            full = datasets.MNIST(root, transform=transforms.ToTensor())
+            test = datasets.MNIST(root, train=False, transform=transforms.ToTensor())
+            train, val = random_split(full, [55_000, 5_000])
+            self.loaders = [
+                DataLoader(each, batch_size, each is train) for each in (train, val, test)
+            ]
+            self.loss, self.optimizer = F.cross_entropy, torch.optim.Adam
         self.accuracy = torch.nn.ModuleDict(
             {f"{stage}_acc": Accuracy("multiclass", num_classes=10) for stage in STAGES}
         )
+
+    def train_dataloader(self):
+        return self.loaders[0]
+
+    def val_dataloader(self):
+        return self.loaders[1]
+
+    def test_dataloader(self):
+        return self.loaders[2]
 
     def step(self, batch, stage):
         x, y = batch
@@ -42,21 +67,13 @@ class Model(pl.LightningModule):
         return self.optimizer(self.parameters(), lr=0.001)
 
 
-STAGES = ("train", "val", "test")
-pl.seed_everything(0)
-if sys.argv[1] == "fence":
-    train, val, test = networks.fence_points()
-    loaders = [DataLoader(each, batch_size=None) for each in ([train] * 100, [val], [test])]
-    model, epochs = Model(networks.fence(), F.mse_loss, torch.optim.AdamW), 200
-else:
-    name, root, batch_size, epochs = sys.argv[1], sys.argv[2], int(sys.argv[3]), int(sys.argv[4])
-    full = datasets.MNIST(root, transform=transforms.ToTensor())
-    test = datasets.MNIST(root, train=False, transform=transforms.ToTensor())
-    train, val = random_split(full, [55_000, 5_000])
-    loaders = [DataLoader(each, batch_size, shuffle=each is train) for each in (train, val, test)]
-    model = Model(getattr(networks, name)(), F.cross_entropy, torch.optim.Adam)
-
-trainer = pl.Trainer(max_epochs=epochs, devices=1)
-trainer.fit(model, loaders[0], loaders[1])
-for name, value in trainer.test(model, loaders[2], verbose=False)[0].items():
-    print(name, value)
+if __name__ == "__main__":
+    pl.seed_everything(0)
+    if sys.argv[1] == "fence":
+        model, epochs = Model("fence"), 200
+    else:
+        model, epochs = Model(sys.argv[1], sys.argv[2], int(sys.argv[3])), int(sys.argv[4])
+    trainer = pl.Trainer(max_epochs=epochs, devices=1)
+    trainer.fit(model)
+    for name, value in trainer.test(model, verbose=False)[0].items():
+        print(name, value)

@@ -1,0 +1,102 @@
+"""usage: char_loop.py (bare|lightning) FILE
+
+`bare` is a plain loop with the settings of nanoGPT's CPU recipe: a GPT of 4 layers, 4 heads and
+width 128 without biases, 2,000 steps of 12 x 64 characters, and 20 batches of each split every 250.
+`lightning` is the text example's own module and schedule under a stock Trainer.
+"""
+
+import math
+import sys
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+WIDTH, HEADS, DEPTH, CONTEXT, BATCH, STEPS, WARMUP = 128, 4, 4, 64, 12, 2000, 100
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = (nn.LayerNorm(WIDTH, bias=False) for _ in range(2))
+        self.qkv, self.merge = nn.Linear(WIDTH, 3 * WIDTH, False), nn.Linear(WIDTH, WIDTH, False)
+        self.up, self.down = nn.Linear(WIDTH, 4 * WIDTH, False), nn.Linear(4 * WIDTH, WIDTH, False)
+
+    def forward(self, x):
+        parts = self.qkv(self.first(x)).split(WIDTH, dim=2)
+        q, k, v = (each.unflatten(2, (HEADS, -1)).transpose(1, 2) for each in parts)
+        attended = F.scaled_dot_product_attention(q, k, v, is_causal=True)
+        x = x + self.merge(attended.transpose(1, 2).flatten(2))
+        return x + self.down(F.gelu(self.up(self.second(x))))
+
+
+class GPT(nn.Module):
+    def __init__(self, characters):
+        super().__init__()
+        self.embed, self.place = nn.Embedding(characters, WIDTH), nn.Embedding(CONTEXT, WIDTH)
+        blocks = (Block() for _ in range(DEPTH))
+        self.blocks = nn.Sequential(*blocks, nn.LayerNorm(WIDTH, bias=False))
+        for name, weight in self.named_parameters():
+            if weight.dim() == 2:
+                residual = "merge" in name or "down" in name
+                nn.init.normal_(weight, std=0.02 / math.sqrt(2 * DEPTH) if residual else 0.02)
+
+    def forward(self, tokens):
+        return F.linear(self.blocks(self.embed(tokens) + self.place.weight), self.embed.weight)
+
+
+def bare(file):
+    text = Path(file).read_text()
+    numbers = {character: n for n, character in enumerate(sorted(set(text)))}
+    train, val = torch.tensor([numbers[each] for each in text]).tensor_split([len(text) * 9 // 10])
+    model = GPT(len(numbers)).to(DEVICE)
+    groups = [
+        {"params": [w for w in model.parameters() if w.dim() == dim], "weight_decay": decay}
+        for dim, decay in ((2, 0.1), (1, 0.0))
+    ]
+    optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.99))
+
+    def loss_on(tokens):
+        starts = torch.randint(len(tokens) - CONTEXT, (BATCH, 1))
+        windows = tokens[starts + torch.arange(CONTEXT + 1)].to(DEVICE)
+        return F.cross_entropy(model(windows[:, :-1]).flatten(0, 1), windows[:, 1:].flatten())
+
+    for step in range(STEPS + 1):
+        if step % 250 == 0:
+            with torch.no_grad():
+                losses = [
+                    sum(loss_on(each).item() for _ in range(20)) / 20 for each in (train, val)
+                ]
+            print("step {} train/loss {:.4f} val/loss {:.4f}".format(step, *losses))
+        left = (1 + math.cos(math.pi * (step - WARMUP) / (STEPS - WARMUP))) / 2
+        for group in optimizer.param_groups:
+            group["lr"] = 1e-3 * (step + 1) / (WARMUP + 1) if step < WARMUP else 1e-4 + 9e-4 * left
+        optimizer.zero_grad()
+        loss_on(train).backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+
+
+def lightning(file):
+    from omegaconf import OmegaConf
+    from pytorch_lightning import Trainer
+
+    from losslab.callbacks import Schedule
+    from losslab.config import CONF
+    from losslab_examples.text.data import TextData
+    from losslab_examples.text.model import CharTransformer
+
+    recipe = OmegaConf.load(CONF / "experiment/text.yaml")
+    data = TextData(file, batch_size=OmegaConf.load(CONF / "data/text.yaml").batch_size)
+    optimizer = {"_target_": "torch.optim.AdamW", "lr": recipe.optimizer.lr, "betas": [0.8, 0.95]}
+    model = CharTransformer(data.input_shape, len(data.classes), optimizer=optimizer)
+    schedule = Schedule("losslab.callbacks.schedules.WarmupCosineLR", "step")
+    trainer = Trainer(devices=1, callbacks=[schedule], **recipe.trainer)
+    trainer.fit(model, data)
+    print("val/loss", trainer.callback_metrics["val/loss"].item())
+
+
+torch.manual_seed(0)
+{"bare": bare, "lightning": lightning}[sys.argv[1]](sys.argv[2])
