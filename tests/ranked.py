@@ -8,6 +8,7 @@ from pathlib import Path
 import pytorch_lightning as pl
 import torch
 import torchmetrics
+from torch.distributed.fsdp import fully_shard
 from torch.utils.data import DataLoader, DistributedSampler, IterableDataset
 
 from losslab.errors import Failure
@@ -86,8 +87,17 @@ class OneLoader(Numbers):
 
 
 class Talks(OneLoader):
+    def __init__(self):
+        super().__init__()
+        self.loose = {"val": torchmetrics.SumMetric(), "test": torchmetrics.SumMetric()}
+
+    def on_validation_epoch_end(self):
+        self.log("val_loose", self.loose["val"].compute())
+        self.loose["val"].reset()
+
     def validation_step(self, x, batch_idx, stage="val"):
         self.all_gather(x)
+        self.loose[stage].update(x)
         super().validation_step(x, batch_idx, stage=stage)
 
 
@@ -105,7 +115,7 @@ class Keeps(OneLoader):
         self.log("val_median", outputs.median())
         self.log("val_fifth", outputs[5])
         self.log("val_count", float(self.count), reduce_fx="sum", sync_dist=True)
-        self.log("val_gathered", self.all_gather(outputs).mean())
+        self.log("val_gathered", self.all_gather(outputs).sum())
         self.log("val_computed", self.totals[0].compute())
 
 
@@ -127,3 +137,25 @@ class Dies(OneLoader):
 class SameStream(OneLoader):
     def train_dataloader(self):
         return DataLoader(Stream(), 8)
+
+
+class Sharded(OneLoader):
+    def __init__(self):
+        super().__init__()
+        del self.weight
+        layers = [torch.nn.Linear(1, 4), torch.nn.BatchNorm1d(4), torch.nn.Linear(4, 2)]
+        self.net = torch.nn.Sequential(*layers)
+
+    def configure_model(self):
+        if self.device_mesh is not None:
+            for part in (self.net[0], self.net):
+                fully_shard(part, mesh=self.device_mesh["data_parallel"])
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 0.01)
+
+    def training_step(self, x):
+        return (self.net(x[:, None]) - 1).square().mean()
+
+    def validation_step(self, x, batch_idx, stage="val"):
+        self.log(f"{stage}/loss", self.training_step(x))

@@ -1,9 +1,10 @@
 """Several processes give one process's scores, under any strategy, and end together."""
 
+import json
 from pathlib import Path
 
 import pytest
-from helpers import TOY, finish, start
+from helpers import TOY, assert_same_training, finish, start
 
 from losslab.runs.folder import Run
 
@@ -42,6 +43,7 @@ def test_each_sample_counts_once_through_any_loader(train, ranks):
 def test_a_step_may_talk_to_other_ranks_under_a_strategy_of_any_name(train):
     run = train(f"{module('Talks')} trainer.strategy=ddp_spawn")
     assert_scores(run.history()[-1], "val_{}")
+    assert run.history()[-1]["val_loose"] == 903
     assert_scores(run.result()["metrics"], "test_{}")
 
 
@@ -50,7 +52,17 @@ def test_a_module_that_keeps_its_outputs_sees_them_all(train):
     row = train(f"{module('Keeps')} trainer.strategy={strategy}").history()[-1]
     assert_scores(row, "val_{}")
     own = [row[f"val_{name}"] for name in ("median", "fifth", "count", "gathered", "computed")]
-    assert own == pytest.approx([21, 5, 43, 21, 903])
+    assert own == pytest.approx([21, 5, 43, 903, 903])
+
+
+def test_a_sharded_run_with_batch_norm_resumes_and_scores_as_its_checkpoint_does(cli, train):
+    line = f"{MODULE} model._target_=ranked.Sharded trainer=fsdp"
+    kill = "+callbacks.kill._target_=programs.Kill +callbacks.kill.before=[8] checkpoint_minutes=0"
+    run = train(f"{line} {kill}", status=1)
+    cli("resume run")
+    assert_same_training(run, train(line, folder="whole"))
+    alone, metrics = json.loads(cli("evaluate run").out)["test/loss"], run.result()["metrics"]
+    assert [metrics["val/loss"], metrics["test/loss"]] == pytest.approx([alone] * 2, rel=1e-5)
 
 
 def test_a_stream_that_every_rank_reads_whole_is_pointed_out(train):

@@ -38,6 +38,7 @@ def test_a_warned_job_saves_requeues_and_goes_on_in_its_folder(train, overrides,
     wait_for_epochs(process, run, 2)
     process.send_signal(signal.SIGUSR1)
     finish(process)
+    assert len(list(Path("logs").rglob("result.json"))) == 1  # a sweep starts no further job
     assert Path("scontrol.log").read_text() == "requeue 4242\n"
     assert run.result()["status"] == "interrupted" and not list(Path().rglob("hpc_ckpt*"))
 

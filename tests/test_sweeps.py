@@ -96,6 +96,13 @@ def test_a_bad_search_is_refused(cli, overrides, cause):
     assert cause in cli(f"{SEARCH} {overrides}", status=2).err
 
 
+def test_a_search_of_a_module_with_its_own_optimizer_drops_the_files_keys(cli):
+    pytest.importorskip("optuna")
+    line = f"{SEARCH} experiment=plain -m model.lr=0.1,0.2 hydra.sweeper.n_trials=2"
+    assert "params=null" in cli(line, status=2).err
+    assert "model.lr=" in cli(f"{line} hydra.sweeper.params=null").out.splitlines()[-1]
+
+
 def test_folds_are_scored_at_the_best_point_of_their_mean_curve():
     def scored(key):
         curves = [[0.1, 0.2, 0.5, 0.0], [0.5, 0.2, 0.1]]

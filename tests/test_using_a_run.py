@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import TOY, make_pictures, snapshot, weights
+from helpers import TOY, events, make_pictures, snapshot, weights
 from PIL import Image
 from toy import ToyClassifier, noisy_pictures
 
@@ -188,3 +188,11 @@ def test_a_module_with_its_own_loaders_works_with_every_verb(cli, train):
     cli("resume run trainer.max_epochs=4")
     cli("surface run --resolution 3")
     assert json.loads(cli(f"check --json {TOY} {own}").out)["findings"] == []
+
+
+def test_a_test_has_the_runs_callbacks_logger_and_folder(cli, train):
+    run = train("+callbacks.own._target_=toy.UsesTheTest")
+    assert run.result()["metrics"]["test/seven"] == 7 and events(run).Tensors("note/text_summary")
+    (run.path / "tested").unlink()
+    assert json.loads(cli("evaluate run").out)["test/seven"] == 7
+    assert (run.path / "tested").exists()

@@ -203,3 +203,10 @@ class OwnLoaders(PlainModule):
     train_dataloader = PlainData.train_dataloader
     val_dataloader = PlainData.val_dataloader
     test_dataloader = PlainData.test_dataloader
+
+
+class UsesTheTest(pl.Callback):
+    def on_test_epoch_end(self, trainer, module):
+        module.log("test/seven", 7.0)
+        module.logger.experiment.add_text("note", "tested")
+        Path(trainer.default_root_dir, "tested").touch()

@@ -21,7 +21,7 @@ class Settings:
         default_factory=lambda: {"_target_": "optuna.samplers.TPESampler"}
     )
     pruner: dict[str, Any] | None = None
-    params: dict[str, Any] = field(default_factory=dict)
+    params: dict[str, Any] | None = field(default_factory=dict)
 
 
 ConfigStore.instance().store("optuna", Settings, group="hydra/sweeper", provider="losslab")

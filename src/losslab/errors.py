@@ -17,8 +17,8 @@ class Pruned(Failure):
     """A search has given up this trial."""
 
 
-class Requeue(Failure):
-    """SLURM is about to end the job."""
+class Requeue(BaseException):
+    """SLURM is about to end the job. Like Ctrl-C, this ends a whole sweep."""
 
 
 def require(condition: object, message: str) -> None:

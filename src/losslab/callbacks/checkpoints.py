@@ -19,7 +19,6 @@ from losslab.callbacks.stock import (
     stopped_early,
     swa_average,
 )
-from losslab.errors import Failure
 from losslab.loop.declared import declared
 from losslab.loop.loops import BetweenBatches, epoch_loop, out_of_time
 from losslab.loop.ranks import from_ranks
@@ -38,7 +37,7 @@ class Checkpoints(BetweenBatches, Checkpoint):  # Lightning calls a Checkpoint a
         self.seconds = 60 * minutes
         self.cut_short = False  # by `max_time`, so that there is more to train
         self.holds_average = False  # best.ckpt does, which is no row of the history
-        self.ending: Failure | None = None  # set it on any rank: all then save, and raise it
+        self.ending: BaseException | None = None  # set it on any rank: all then save, and raise it
 
     # What code that is written for ModelCheckpoint reads from `trainer.checkpoint_callback`
 

@@ -29,10 +29,10 @@ from losslab.config import Config
 from losslab.config.settings import flatten
 from losslab.data.splits import SplitData
 from losslab.engine.build import build_model, describe_data, for_trainer
-from losslab.engine.fit import Start
 from losslab.engine.make import make
 from losslab.engine.recall import recalled_data
 from losslab.engine.speed import threads_for
+from losslab.engine.start import Start
 from losslab.engine.trainers import build_tester
 from losslab.errors import Failure
 from losslab.loop.random_state import seed_all

@@ -8,7 +8,7 @@ import math
 from losslab.commands.arguments import parser_for
 from losslab.config.overrides import override, parse_overrides
 from losslab.config.settings import DATA_PATHS, flatten
-from losslab.errors import require
+from losslab.errors import Failure, require
 from losslab.runs.folder import Run
 
 log = logging.getLogger(__name__)
@@ -34,14 +34,16 @@ def main(arguments: list[str]) -> None:
 
     from losslab.callbacks.outputs import Outputs
     from losslab.data.splits import SplitData
-    from losslab.engine import build, fit
+    from losslab.engine import build
     from losslab.engine.mistakes import save_mistakes
     from losslab.engine.overlap import check_same_split
     from losslab.engine.recall import check_same_data, recalled_data
-    from losslab.engine.weights import BestWeights
+    from losslab.engine.scoring import Scorer, can_test
+    from losslab.engine.trainers import configured_callbacks
 
     known = run.data_info()
-    best = BestWeights(run)
+    if not run.best.exists():
+        raise Failure(f"{run.best} is missing")
     model, data = build.build_model(config, known), recalled_data(config, run)
     # On other files, all that the model has not seen is for testing.
     other_files = overrides.keys() & {"data", *DATA_PATHS} and "data.test_size" not in overrides
@@ -53,10 +55,12 @@ def main(arguments: list[str]) -> None:
     check_same_data(run, data, info, overrides)
     check_same_split(run.config(), config, data)
     nothing = "has no test_step, or no test data that it has not trained or validated on"
-    require(fit.can_test(config, model, data), f"{run.path} {nothing}")
+    require(can_test(config, model, data), f"{run.path} {nothing}")
 
     outputs = Outputs(len(info.classes or ()))
-    metrics = fit.score("test", config, best, model, data, outputs)
+    metrics = Scorer(config, run, model, data).test(
+        [outputs, *configured_callbacks(config).values()]
+    )
     print(json.dumps({k: v if math.isfinite(v) else None for k, v in metrics.items()}, indent=2))
     if info.fingerprint == known.fingerprint and overrides.keys() <= SAME_SCORE:
         compare(metrics, run.result().get("metrics", {}))

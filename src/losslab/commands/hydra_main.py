@@ -30,6 +30,7 @@ def run_hydra(job: Callable[[DictConfig], Any], arguments: list[str], conf: Path
     # Whether `+optimizer.fused=false` adds a key or changes it depends on the experiment, and
     # Hydra refuses the second unless it is written `++`.
     arguments = [re.sub(r"^\+(?=\w+\.[\w.]+=)", "++", argument) for argument in arguments]
+    arguments.sort(key=lambda each: each not in ("-m", "--multirun"))  # not between overrides
     original, sys.argv = sys.argv, [program(), *arguments]  # Hydra reads it, and knows no verbs
     try:
         # Without this variable, Hydra turns every error into status 1.

@@ -97,6 +97,12 @@ def reported_sweep(resumed: bool) -> Iterator[None]:
         raise Failure(f"{len(failed)} of {len(records)} jobs did not finish: {', '.join(failed)}")
 
 
+def job_arguments(sweep: Sweep) -> list[str]:
+    """Those that would train the running job alone."""
+    options = sweep.plan().options if sweep.plan_file.exists() else []  # rank 0 writes it
+    return [*options, *HydraConfig.get().overrides.task]
+
+
 def job_label(sweep: Sweep) -> str:
     """The running job's settings that the sweep varies."""
     parse = OverridesParser.create().parse_overrides

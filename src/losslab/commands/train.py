@@ -13,14 +13,14 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from losslab.commands.hydra_main import run_hydra
-from losslab.commands.sweeps import job_label, reported_sweep
+from losslab.commands.sweeps import job_arguments, job_label, reported_sweep
 from losslab.config import CONF, Config
 from losslab.config.settings import check, resolve
 from losslab.console import program, set_up_logging
 from losslab.engine import slurm
 from losslab.engine.environment import is_rank_zero
 from losslab.engine.outcome import Outcome, describe
-from losslab.errors import Pruned, Requeue, UsageError, require
+from losslab.errors import Pruned, UsageError, require
 from losslab.runs.folder import Run
 from losslab.runs.lock import locked
 from losslab.runs.sweep import Sweep
@@ -44,7 +44,7 @@ def job(cfg: DictConfig) -> None:
     hydra = HydraConfig.get()
     run = Run(hydra.runtime.output_dir)
     sweep = Sweep(hydra.sweep.dir) if hydra.mode == RunMode.MULTIRUN else None
-    arguments = hydra.overrides.task if sweep else sys.argv[1:]
+    arguments = job_arguments(sweep) if sweep else sys.argv[1:]
     command = shlex.join([program(), "train", *arguments])
     try:
         again = is_started(run, command, in_sweep=sweep is not None)
@@ -59,7 +59,7 @@ def job(cfg: DictConfig) -> None:
     except Exception as error:
         if not sweep:
             errors.append(error)
-        elif isinstance(error, Requeue) or not run.result_file.exists():
+        elif not run.result_file.exists():
             raise
         elif not isinstance(error, Pruned):  # the sweep's report will list it
             log.error("%s: %s", run.path, describe(error))

@@ -2,20 +2,14 @@
 
 import logging
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
-from pathlib import Path
-from typing import Any, Literal
 
-import torch
-from pytorch_lightning import Callback, LightningDataModule, LightningModule, Trainer
+from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.strategies import ModelParallelStrategy
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from pytorch_lightning.utilities.model_helpers import is_overridden
-from torch.nn.parameter import is_lazy
 
-from losslab.analysis.names import usual_names
 from losslab.callbacks import Checkpoints
 from losslab.config import Config
 from losslab.data.info import DataInfo
@@ -25,22 +19,14 @@ from losslab.engine.input_ranges import InputRanges
 from losslab.engine.launch import ranks
 from losslab.engine.optimizer_check import OptimizerCheck
 from losslab.engine.outcome import Outcome
-from losslab.engine.overlap import check_same_split
-from losslab.engine.recall import recalled_data, remember
+from losslab.engine.recall import recalled_data
+from losslab.engine.scoring import Scorer, can_test
 from losslab.engine.speed import threads_for
-from losslab.engine.trainers import build_tester, build_trainer
-from losslab.engine.weights import (
-    BestWeights,
-    builds_late,
-    load_into_ranks,
-    load_weights,
-    open_checkpoint,
-)
-from losslab.errors import Failure, UsageError, require
+from losslab.engine.start import Start
+from losslab.engine.trainers import build_trainer
+from losslab.errors import UsageError, require
 from losslab.loop.declared import callbacks_of, declared
-from losslab.loop.loops import restore_early
 from losslab.loop.random_state import seed_all
-from losslab.loop.ranks import is_repeated
 from losslab.loop.sharded import is_sharded
 from losslab.runs.folder import Run
 
@@ -80,15 +66,13 @@ def fit(
         [checkpoints] = callbacks_of(trainer, Checkpoints)
         if is_sharded(trainer.strategy):  # its layers belong to the Trainer that has sharded them
             model = build_model(config, info)
+        scorer = Scorer(config, run, model, data, trainer.loggers)
         metrics = {}
         if checkpoints.holds_average and trainer.enable_validation:
             log.info("best.ckpt holds SWA's average, and the closing metrics are its own")
-            metrics = score(
-                "validate", config, BestWeights(run, trainer.is_global_zero), model, data
-            )
-            metrics |= usual_names(metrics, "val")
+            metrics = scorer.validate()
         if config["test"] and can_test(config, model, data):
-            metrics |= score("test", config, BestWeights(run, trainer.is_global_zero), model, data)
+            metrics |= scorer.test(declared(trainer).callbacks)
     if outcome:
         outcome.cut_short, outcome.metrics = checkpoints.cut_short, metrics
 
@@ -119,77 +103,3 @@ def explained_errors(config: Config, trainer: Trainer, model: LightningModule) -
         if trainer.global_step == 0 and not is_sharded(trainer.strategy):
             explain_mismatch(config, model, error)
         raise
-
-
-class Start(Callback):
-    """What must wait for `setup` and `configure_model`, which may make the layers or the data."""
-
-    def __init__(self, config: Config, run: Run, model: LightningModule) -> None:
-        self.config, self.run = config, run
-        self.resumes = run.last.exists()
-        self.source = None if self.resumes else config["init_from"]
-        self.is_late = builds_late(model)
-        if not self.is_late:
-            self.initialise(lambda checkpoint, path: load_weights(model, checkpoint, path))
-
-    def initialise(self, load: Callable[[Config, Path], None]) -> None:
-        if self.source:
-            source = Run.open(self.source)
-            try:
-                load(open_checkpoint(source, source.best), source.best)
-            except Failure as error:
-                raise UsageError(f"init_from: {error}") from error
-
-    def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
-        data = declared(trainer).datamodule
-        if self.resumes and is_sharded(trainer.strategy):
-            restore_early(trainer, open_checkpoint(self.run, self.run.last))
-        if self.source and data:
-            check_same_split(Run.open(self.source).config(), self.config, data)
-        if self.is_late:
-            self.initialise(partial(load_into_ranks, trainer))
-        if self.config["compile"]:
-            # In place, which keeps the checkpoint's keys. A step may call a child, not `forward`.
-            for part in (module, *module.children()):
-                if any(True for _ in part.parameters()):
-                    part.compile()
-        if trainer.is_global_zero:
-            self.run.save_data_info(DataInfo.of(data))
-            remember(self.config, self.run, data)
-            size = sum(each.numel() for each in module.parameters() if not is_lazy(each))
-            devices = f"{trainer.world_size} x " * (trainer.world_size > 1) + module.device.type
-            name = type(module).__name__
-            where = f": {self.run.path}" * self.run.config_file.exists()  # `check` has no folder
-            log.info("%s, %s parameters, on %s%s", name, f"{size:,}", devices, where)
-
-    def on_train_batch_start(
-        self, trainer: Trainer, module: LightningModule, batch: Any, index: int
-    ) -> None:
-        is_first = trainer.world_size > 1 and index == trainer.current_epoch == 0
-        if is_first and is_repeated(trainer, batch) and trainer.is_global_zero:
-            log.warning(
-                "All ranks got the same first batch, so more ranks add nothing. A stream must "
-                "divide itself, by `trainer.global_rank` and `trainer.world_size`"
-            )
-
-
-def can_test(config: Config, model: LightningModule, data: LightningDataModule) -> bool:
-    has_loader = is_overridden("test_dataloader", for_trainer(data) or model)
-    defined = has_loader and is_overridden("test_step", model)
-    wanted = config["trainer"].get("limit_test_batches") != 0
-    return defined and wanted and DataInfo.of(data).has_test_set
-
-
-def score(
-    stage: Literal["validate", "test"],
-    config: Config,
-    best: BestWeights,
-    model: LightningModule,
-    data: LightningDataModule,
-    *more: Callback,
-) -> dict[str, float]:
-    """The best checkpoint's metrics."""
-    seed_all(config["seed"])
-    tester = build_tester(config, best, *more, all_ranks=torch.distributed.is_initialized())
-    results = getattr(tester, stage)(model, datamodule=for_trainer(data), verbose=False)
-    return {name: value for result in results for name, value in result.items()}

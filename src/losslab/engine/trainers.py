@@ -1,5 +1,6 @@
 """From a config to the Trainer that fits, and to the one that tests."""
 
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -12,8 +13,10 @@ from pytorch_lightning.callbacks import (
     ProgressBar,
 )
 from pytorch_lightning.loggers import Logger, WandbLogger
+from pytorch_lightning.loggers.logger import DummyLogger
 from pytorch_lightning.profilers import PassThroughProfiler
 from pytorch_lightning.strategies import DDPStrategy, DeepSpeedStrategy, FSDPStrategy
+from pytorch_lightning.utilities.model_helpers import is_overridden
 
 from losslab.analysis.history import Monitor
 from losslab.callbacks import Board, Checkpoints, History, Schedule
@@ -41,18 +44,22 @@ class NoProfiler(PassThroughProfiler):
         return self.nothing
 
 
+def configured_callbacks(config: Config) -> dict[str, Callback]:
+    nodes = (config.get("callbacks") or {}).items()
+    return {name: make(f"callbacks.{name}", node, Callback) for name, node in nodes if node}
+
+
 def build_callbacks(config: Config, resuming: bool) -> list[Callback]:
     monitor, minutes = Monitor(**config["monitor"]), config["checkpoint_minutes"]
     callbacks = [KeepSignals(), History(monitor), Board()]
-    for name, node in (config.get("callbacks") or {}).items():
-        callback = node and make(f"callbacks.{name}", node, Callback)
+    for name, callback in configured_callbacks(config).items():
         if resuming:
             for kind, lost in NOT_RESUMABLE.items():
                 require(
                     not isinstance(callback, kind), f"callbacks.{name}: no checkpoint keeps {lost}"
                 )
         # The checkpoint has the rate that was found, and a second search would discard it.
-        if callback and not (resuming and isinstance(callback, LearningRateFinder)):
+        if not (resuming and isinstance(callback, LearningRateFinder)):
             callbacks.append(callback)
     if (node := config.get("scheduler")) and not takes_scheduler(config):
         if node.get("_partial_"):  # a torch scheduler that waits for its optimizer
@@ -102,9 +109,13 @@ def build_trainer(config: Config, run: Run, *more: Callback) -> Trainer:
 
 
 def build_tester(
-    config: Config, *callbacks: Callback, all_ranks: bool = False, **settings: Any
+    config: Config,
+    *callbacks: Callback,
+    all_ranks: bool = False,
+    loggers: Sequence[Logger] = (),
+    **settings: Any,
 ) -> Trainer:
-    """A Trainer that writes nothing. It is one process, unless the fit's ranks are still there."""
+    """A Trainer that keeps no history. It is one process, unless the fit's ranks are still there."""
     node = {key: value for key, value in config["trainer"].items() if key in TESTER_KEYS}
     if not all_ranks:
         devices = node.get("devices")
@@ -113,10 +124,22 @@ def build_tester(
     return make_trainer(
         node | settings,
         callbacks=[KeepSignals(), *callbacks],
-        logger=False,
+        logger=loggers or DummyLogger(),  # a module may use `self.logger` in any stage
+        enable_autolog_hparams=False,
         enable_checkpointing=False,
         enable_progress_bar=False,
     )
+
+
+def for_testing(callbacks: Iterable[Callback]) -> list[Callback]:
+    """Those that take part in a test, but for the ones that `build_tester` has or rules out."""
+    hooks = [name for name in vars(Callback) if name.startswith("on_test")]
+    return [
+        callback
+        for callback in callbacks
+        if any(is_overridden(hook, callback) for hook in hooks)
+        and not isinstance(callback, BatchSizeFinder | KeepSignals | ProgressBar)
+    ]
 
 
 def make_trainer(node: Config, **ours: Any) -> Trainer:

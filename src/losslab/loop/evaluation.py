@@ -9,6 +9,7 @@ A rank may also have to run a batch that is another's, and then what it logs doe
 """
 
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import nullcontext
 from itertools import chain, islice
 from typing import Any
 
@@ -27,8 +28,8 @@ from torchmetrics import Metric
 
 from losslab.loop.declared import declared
 from losslab.loop.merging import gathered_lists, merge_logged, metrics_in, uncounted
-from losslab.loop.ranks import from_ranks, is_repeated, replica_of
-from losslab.loop.sharded import is_sharded
+from losslab.loop.ranks import as_only_rank, from_ranks, is_repeated, replica_of
+from losslab.loop.sharded import is_sharded, share_buffers
 from losslab.loop.shares import Chosen, batch_indices, can_share, whole_rounds
 from losslab.models.means import Mean
 
@@ -87,9 +88,11 @@ class SharedEvaluation(_EvaluationLoop):
         self._data_fetcher = Fetcher(self.batches())  # type: ignore[assignment]
         self.replica, self.replicas = replica_of(trainer)
         self.leads = from_ranks(self.replica).index(self.replica) == trainer.global_rank
-        self.updates = {k: v.update_count for k, v in metrics_in(trainer.lightning_module).items()}
+        self.updates = {k: v.update_count for k, v in metrics_in(trainer).items()}
         self.merged: set[str] = set()
-        self.divided_by_user = False
+        self.divided_by_user = self.kept_everything = False
+        if is_sharded(trainer.strategy):
+            share_buffers(trainer)
 
     # Which batches
 
@@ -111,8 +114,10 @@ class SharedEvaluation(_EvaluationLoop):
         first = list(islice(batches, 1))
         repeated = is_repeated(self.trainer, first)
         self.divided_by_user |= not repeated
+        before = self.kept()
         for number, batch in enumerate(chain(first, batches)):
             yield number if repeated else None, batch
+        self.kept_everything |= repeated and self.kept() != before
 
     def dealt(self, loader: DataLoader, index: int, limit: int) -> Numbered:
         if index not in self.chosen or self.chosen[index].original is not loader:
@@ -127,25 +132,30 @@ class SharedEvaluation(_EvaluationLoop):
         for number, batch in islice(reader, len(own)):
             yield number, batch
             seen.add(number)
-            if number in (own[0], own[-1]) and any(from_ranks(self.kept() != before)):
-                others = [each for each in range(len(batches)) if each not in seen]
-                yield from self.chosen[index].read(batches, others)
-                return
-        # The last batches could be the first of which the module keeps something.
-        together = any(from_ranks(self.talks or any(before))) or is_sharded(self.trainer.strategy)
-        for number, batch in reader:
-            if together or number % self.replicas == self.replica:
-                yield number, batch
+            # Asked early too, so that rank 0 then takes all batches in their order.
+            if number == own[0] and any(from_ranks(self.kept() != before)):
+                break
+        else:
+            together = any(from_ranks(self.talks)) or is_sharded(self.trainer.strategy)
+            for number, batch in reader:
+                if together or number % self.replicas == self.replica:
+                    yield number, batch
+                    seen.add(number)
+        if any(from_ranks(self.kept() != before)):
+            self.kept_everything = True
+            others = [number for number in range(len(batches)) if number not in seen]
+            yield from self.chosen[index].read(batches, others)
 
     def kept(self) -> list[str]:
         """The own attributes of the module and the callbacks, if they have a hook for the end."""
         module = self.trainer.lightning_module
-        owners = [
-            each
-            for each in (module, *declared(self.trainer).callbacks)
-            if is_overridden(self.end_hook, each) and not isinstance(each, ProgressBar)
+        owners: list[object] = [
+            callback
+            for callback in declared(self.trainer).callbacks
+            if is_overridden(self.end_hook, callback) and not isinstance(callback, ProgressBar)
         ]
-        if is_overridden(self.end_hook.replace("_epoch", ""), module):
+        hooks = (self.end_hook, self.end_hook.replace("_epoch", ""), "on_train_epoch_end")
+        if any(is_overridden(hook, module) for hook in hooks):
             owners.append(module)
         return [
             repr(outline({k: v for k, v in vars(owner).items() if k not in LIGHTNINGS_OWN}))
@@ -162,7 +172,7 @@ class SharedEvaluation(_EvaluationLoop):
             super()._evaluation_step(batch, *args, **kwargs)
         else:
             results, self._results = self._results, _ResultCollection(training=False)
-            with uncounted(self.trainer.lightning_module):
+            with uncounted(self.trainer):
                 super()._evaluation_step(batch, *args, **kwargs)
             for key, result in self._results.items():  # all ranks must compute the same metrics
                 if not (result.is_tensor or isinstance(result.value, Mean)):
@@ -172,16 +182,21 @@ class SharedEvaluation(_EvaluationLoop):
 
     def _store_dataloader_outputs(self) -> None:
         merge_logged(self.trainer, self._results, self.merged, add=True)
-        with gathered_lists(self.trainer.lightning_module, self.updates):
+        with gathered_lists(self.trainer, self.updates):
             super()._store_dataloader_outputs()
 
     def _on_evaluation_epoch_end(self) -> None:
         trainer = self.trainer
-        with gathered_lists(trainer.lightning_module, self.updates):
-            call._call_callback_hooks(trainer, self.end_hook)
-            call._call_lightning_module_hook(trainer, self.end_hook)
+        with gathered_lists(trainer, self.updates):
+            with as_only_rank(trainer) if self.kept_everything else nullcontext():
+                call._call_callback_hooks(trainer, self.end_hook)
+                call._call_lightning_module_hook(trainer, self.end_hook)
             merge_logged(trainer, self._results, self.merged, add=self.divided_by_user)
             trainer._logger_connector.on_epoch_end()
+
+    def _on_evaluation_end(self, *args: Any, **kwargs: Any) -> None:
+        with gathered_lists(self.trainer, self.updates):
+            super()._on_evaluation_end(*args, **kwargs)
 
 
 def outline(value: Any, depth: int = 4) -> Any:

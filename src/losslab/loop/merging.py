@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any
 
 import torch
-from pytorch_lightning import LightningModule, Trainer
+from pytorch_lightning import Trainer
 from pytorch_lightning.trainer.connectors.logger_connector.result import (
     _Metadata,
     _ResultCollection,
@@ -13,11 +14,14 @@ from pytorch_lightning.trainer.connectors.logger_connector.result import (
     _Sync,
 )
 from pytorch_lightning.utilities import move_data_to_device
+from torch import nn
 from torchmetrics import Metric
 
+from losslab.loop.declared import declared
 from losslab.loop.ranks import from_ranks, from_replicas
 from losslab.models.means import Mean
 
+MOST_METRICS = 1000  # in one container: a longer one holds something else
 DESCRIPTION = ("fx", "name", "logger", "on_step", "add_dataloader_idx", "dataloader_idx")
 
 
@@ -55,8 +59,22 @@ def total_of(result: _ResultMetric) -> tuple[float, float]:
     return float(result.value), float(getattr(result, "cumulated_batch_size", 1))
 
 
-def metrics_in(module: LightningModule) -> dict[str, Metric]:
-    return {name: part for name, part in module.named_modules() if isinstance(part, Metric)}
+def metrics_in(trainer: Trainer) -> dict[str, Metric]:
+    """The torchmetrics of the module and the callbacks, also those in plain dicts and lists."""
+    found: dict[str, Metric] = {}
+
+    def search(name: str, value: object, depth: int) -> None:
+        if isinstance(value, nn.Module):
+            parts = value.named_modules(prefix=name)
+            found.update({key: part for key, part in parts if isinstance(part, Metric)})
+        elif isinstance(value, dict | list | tuple) and depth:
+            items = value.items() if isinstance(value, dict) else enumerate(value)
+            for key, each in islice(items, MOST_METRICS):
+                search(f"{name}.{key}", each, depth - 1)
+
+    for place, owner in enumerate([trainer.lightning_module, *declared(trainer).callbacks]):
+        search(str(place), vars(owner), depth=3)
+    return dict({id(metric): (name, metric) for name, metric in found.items()}.values())
 
 
 def set_states(metric: Metric, states: Mapping[str, Any]) -> None:
@@ -69,21 +87,21 @@ def copied(states: Mapping[str, Any]) -> dict[str, Any]:
 
 
 @contextmanager
-def uncounted(module: LightningModule) -> Iterator[None]:
-    """Undoes what the block adds to the module's torchmetrics."""
-    before = {name: copied(metric.metric_state) for name, metric in metrics_in(module).items()}
+def uncounted(trainer: Trainer) -> Iterator[None]:
+    """Undoes what the block adds to torchmetrics."""
+    before = {name: copied(metric.metric_state) for name, metric in metrics_in(trainer).items()}
     yield
-    for name, metric in metrics_in(module).items():
+    for name, metric in metrics_in(trainer).items():
         set_states(metric, before.get(name) or copied(metric._defaults))
 
 
 @contextmanager
-def gathered_lists(module: LightningModule, counts: dict[str, int]) -> Iterator[None]:
+def gathered_lists(trainer: Trainer, counts: dict[str, int]) -> Iterator[None]:
     """torchmetrics hangs on lists of unequal length, so these are gathered for it.
 
     `counts` are the metrics' updates before the evaluation. Only those with more are gathered.
     """
-    metrics = metrics_in(module)
+    metrics = metrics_in(trainer)
     updated = [
         name
         for name, metric in metrics.items()
@@ -93,7 +111,7 @@ def gathered_lists(module: LightningModule, counts: dict[str, int]) -> Iterator[
     ]
     names = sorted(set().union(*from_ranks(updated)))
     own = {name: metrics[name].metric_state for name in names}
-    ranks = from_replicas(module.trainer, move_data_to_device(own, "cpu"))
+    ranks = from_replicas(trainer, move_data_to_device(own, "cpu"))
     for name in names:
         metric = metrics[name]
         for key, reduce in metric._reductions.items():

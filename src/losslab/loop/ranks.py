@@ -1,6 +1,8 @@
 """What several processes tell one another. With one process, each function is trivial."""
 
 import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -40,3 +42,15 @@ def is_repeated(trainer: Trainer, batch: Any) -> bool:
 
     batches = from_replicas(trainer, repr(apply_to_collection(batch, Tensor, digest)))
     return len(batches) > 1 and len(set(batches)) == 1
+
+
+@contextmanager
+def as_only_rank(trainer: Trainer) -> Iterator[None]:
+    """For a hook that has all the outputs already, and would count them again by gathering."""
+    strategy = vars(trainer.strategy)
+    strategy["all_gather"] = lambda tensor, *_, **__: tensor[None]
+    strategy["reduce"] = lambda tensor, *_, **__: tensor
+    try:
+        yield
+    finally:
+        del strategy["all_gather"], strategy["reduce"]

@@ -48,9 +48,13 @@ def dump_whole(trainer: Trainer) -> dict[str, Any]:
 
 def load_sharded_weights(trainer: Trainer, weights: dict[str, Tensor]) -> None:
     from torch.distributed.checkpoint.state_dict import StateDictOptions, set_model_state_dict
+    from torch.distributed.fsdp import FSDPModule
 
     options = StateDictOptions(full_state_dict=True, strict=trainer.lightning_module.strict_loading)
     assert trainer.strategy.model
+    for part in trainer.lightning_module.modules():
+        if isinstance(part, FSDPModule):
+            part.reshard()  # the outermost stays whole after a forward pass
     set_model_state_dict(trainer.strategy.model, dict(weights), options=options)
 
 
@@ -68,6 +72,14 @@ def load_shards(trainer: Trainer, checkpoint: dict[str, Any]) -> None:
             for name, value in state.items():
                 if isinstance(weight, DTensor) and getattr(value, "shape", None) == weight.shape:
                     state[name] = distribute_tensor(value, weight.device_mesh, weight.placements)
+
+
+def share_buffers(trainer: Trainer) -> None:
+    """Rank 0's, such as batch norm's statistics, as under DDP: those are what a checkpoint holds."""
+    mesh = trainer.lightning_module.device_mesh
+    group = None if mesh is None else mesh["data_parallel"].get_group()
+    for buffer in trainer.lightning_module.buffers():
+        torch.distributed.broadcast(local(buffer), group=group, group_src=0)
 
 
 def set_gradient(weight: Tensor, saved: Tensor | None) -> None:

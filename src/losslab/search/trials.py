@@ -1,6 +1,7 @@
 """Asks the study for settings, has Hydra's launcher run them, and tells the study how they did."""
 
 import math
+import re
 
 import optuna
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -11,7 +12,7 @@ from optuna.trial import TrialState
 from losslab.analysis.history import Monitor
 from losslab.analysis.names import STAGES, words
 from losslab.engine.environment import is_one_of_several
-from losslab.errors import require
+from losslab.errors import UsageError, require
 from losslab.runs.folder import Run
 from losslab.runs.sweep import Sweep
 from losslab.search.space import Suggest, suggester
@@ -25,7 +26,7 @@ def search(sweeper: Sweeper, arguments: list[str]) -> None:
     settings, monitor = sweeper.config.hydra.sweeper, Monitor(**sweeper.config.monitor)
     check_settings(settings, monitor)
     parser = OverridesParser.create(sweeper.hydra_context.config_loader)
-    lines = [f"{key}={value}" for key, value in settings.params.items() if value is not None]
+    lines = [f"{key}={value}" for key, value in (settings.params or {}).items()]
     # The command line's come last, and so replace the config's.
     overrides = {each.key_or_group: each for each in parser.parse_overrides([*lines, *arguments])}
     swept = [each for each in overrides.values() if each.is_sweep_override()]
@@ -91,7 +92,11 @@ def tell(study: optuna.Study, trial: optuna.Trial, run: Run, monitor: Monitor) -
     """A trial that failed gets the worst score, so that the sampler keeps away from it."""
     result = run.result()
     score = result["metrics"].get(monitor.metric)
-    trial.set_user_attr("status", result["status"])
+    for key in trial.params:  # every other trial would fail alike
+        if re.match(rf"\+*{re.escape(key.lstrip('+'))}=.* has no effect", result["error"] or ""):
+            raise UsageError(
+                "to search only the command line's keys, add hydra.sweeper.params=null"
+            )
     if result["status"] == "pruned":
         study.tell(trial, state=TrialState.PRUNED)
     elif score is None or result["status"] not in ("finished", "interrupted"):  # by `max_time`
