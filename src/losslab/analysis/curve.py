@@ -7,8 +7,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from losslab.analysis.history import Axis, Row, series
 
-MEDIAN_PARTS = 20  # the running median spans this fraction of the curve
-MIN_WINDOW, MEDIAN_CELLS = 21, 2_000_000
+MEDIAN_PARTS = 20  # the running median spans one of this many parts of the curve
+MEDIAN_CELLS = 2_000_000  # the values in all its windows together, beyond which they are thinned
+MIN_WINDOW = 21  # the values that a thinned window keeps
 BEND_PER_NOISE = 1.65  # the median absolute second difference of unit Gaussian noise
 MIN_NOISE_POINTS = 6
 
@@ -33,8 +34,8 @@ class Curve:
         """A point that the reader can find on the chart."""
         return f"{self.values[index]:.3g} {when(self.axis, self.places[index])}"
 
-    def nearest(self, place: float) -> int:
-        return int(np.abs(self.places - place).argmin())
+    def value_near(self, place: float) -> float:
+        return self.values[np.abs(self.places - place).argmin()]
 
     def smooth(self) -> np.ndarray:
         """A running median, which ignores spikes and keeps sudden drops."""

@@ -13,7 +13,7 @@ from losslab.analysis.curve import Curve, when
 from losslab.analysis.history import Axis, Row, is_finite, series
 
 MIN_ROWS = 8  # for every rule
-MIN_ROWS_IF_PLAIN = 4
+MIN_ROWS_IF_PLAIN = 4  # for the cases that leave no doubt
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,10 @@ class Finding:
     kind: str
     evidence: str
     suggestion: str
+
+    def text(self, separator: str = ". ") -> str:
+        """With `separator` between the evidence and the suggestion."""
+        return f"{self.kind}: {self.evidence}{separator}{self.suggestion}"
 
 
 def diagnose(rows: list[Row], axis: Axis = "epoch") -> list[Finding]:
@@ -64,72 +68,87 @@ def scaled_rate(rows: list[Row], factor: float) -> str:
 
 
 # diverged
-EXPLODED, EXPLODED_SLOWLY = 10, 100  # times the first loss, or its fall
-BLEW_UP, AFTER_BLOW_UP = 1e8, 0.5  # times the second row's loss
+BLEW_UP = 1e8  # the first row's loss, as a multiple of the second's
+AFTER_BLOW_UP = 0.5  # the share of the second row's loss that is left at the end
 NOT_SOLVED = 0.01  # a loss that falls below this in one row has converged instead
-GIVEN_BACK = 0.9  # of the fall
-RELAPSE_LEVEL, RELAPSE_NOISE = 0.5, 4
-SUDDEN, SUDDEN_PARTS = 0.35, 50  # this share of the rise comes within this fraction of the run
+EXPLODED, EXPLODED_SLOWLY = 10, 100  # the rise, as a multiple of the first loss or of its fall
+GIVEN_BACK = 0.9  # a relapse undoes this share of the fall,
+RELAPSE_LEVEL = 0.5  # and exceeds this share of the lowest loss
+RELAPSE_NOISE = 4  # and this multiple of the noise
+SUDDEN, SUDDEN_PARTS = 0.35, 50  # a sudden rise has this share within one of this many parts
 
 
 def diverged(rows: list[Row], train: Curve) -> Finding | None:
+    evidence = ends_not_finite(rows, train.axis) or blew_up_at_once(train) or rose_again(train)
+    if not evidence:
+        return None
     suggestion = f"Lower the rate{scaled_rate(rows, 0.1)} or clip: trainer.gradient_clip_val=1"
-    if broken := list(takewhile(lambda row: not is_finite(row), reversed(rows))):
-        row = broken[-1]  # values that were not finite and then came back are no divergence
-        name = "val/loss" if np.isfinite(row.get("train/loss", 0)) else "train/loss"
-        evidence = f"{name} is not finite {when(train.axis, row[train.axis])} and from there on"
-        return Finding("diverged", evidence, suggestion)
-    if len(train) < 2:
-        return None
-    first, low, last = train.values[0], train.values.min(), train.values[-1]
-    # A run that blows up within its first row shows a huge loss there, and no learning after it.
-    after = train.values[1]
-    if (
-        len(train) >= MIN_ROWS_IF_PLAIN
-        and first > BLEW_UP * after
-        and after > NOT_SOLVED
-        and train.end() > AFTER_BLOW_UP * after
-    ):
-        evidence = f"train/loss blew up to {train.quote(0)}, and stayed near {train.quote(-1)}"
-        return Finding("diverged", evidence, suggestion)
-    size, rise = max(abs(first), first - low), train.values[-3:].min() - low
-    relapsed = rise > max(
-        GIVEN_BACK * (first - low), RELAPSE_LEVEL * abs(low), RELAPSE_NOISE * train.noise()
-    )
-    # A penalty that is ramped up on purpose rises as far, but evenly.
-    stride = max(1, len(train) // SUDDEN_PARTS)
-    sudden = (train.values[stride:] - train.values[:-stride]).max() > SUDDEN * (last - low)
-    if not (
-        last - first > EXPLODED_SLOWLY * size
-        or (sudden and (relapsed or last - first > EXPLODED * size))
-    ):
-        return None
-    evidence = f"train/loss rose from {train.quote(train.values.argmin())} to {train.quote(-1)}"
     return Finding("diverged", evidence, suggestion)
 
 
+def ends_not_finite(rows: list[Row], axis: Axis) -> str | None:
+    """Values that were not finite and then came back are no divergence."""
+    broken = list(takewhile(lambda row: not is_finite(row), reversed(rows)))
+    if not broken:
+        return None
+    first = broken[-1]
+    name = "val/loss" if np.isfinite(first.get("train/loss", 0)) else "train/loss"
+    return f"{name} is not finite {when(axis, first[axis])} and from there on"
+
+
+def blew_up_at_once(train: Curve) -> str | None:
+    """A run that blows up within its first row shows a huge loss there, and no learning after it."""
+    if len(train) < MIN_ROWS_IF_PLAIN:
+        return None
+    first, second = train.values[:2]
+    if first > BLEW_UP * second and second > NOT_SOLVED and train.end() > AFTER_BLOW_UP * second:
+        return f"train/loss blew up to {train.quote(0)}, and stayed near {train.quote(-1)}"
+    return None
+
+
+def rose_again(train: Curve) -> str | None:
+    if len(train) < 2:
+        return None
+    first, low, last = train.values[0], train.values.min(), train.values[-1]
+    size = max(abs(first), first - low)
+    lasting_rise = train.values[-3:].min() - low
+    least = max(GIVEN_BACK * (first - low), RELAPSE_LEVEL * abs(low), RELAPSE_NOISE * train.noise())
+    large = lasting_rise > least or last - first > EXPLODED * size
+    # A penalty that is ramped up on purpose rises as far, but evenly.
+    stride = max(1, len(train) // SUDDEN_PARTS)
+    sudden = (train.values[stride:] - train.values[:-stride]).max() > SUDDEN * (last - low)
+    if (large and sudden) or last - first > EXPLODED_SLOWLY * size:
+        return f"train/loss rose from {train.quote(train.values.argmin())} to {train.quote(-1)}"
+    return None
+
+
 # overfitting
-RISE = 0.04  # of the lowest level, or of the span if that is less
-RISE_SPAN, STEEP_RISE, TINY_SPAN = 0.01, 0.25, 1e-4  # it is this much of the span too, or steep
-SPAN_FOR_NEGATIVE = 0.7  # stands in for the level of a loss below zero
+RISE = 0.04  # the least rise, as a share of the lowest level, or of the span if that is less
+RISE_SPAN = 0.01  # it must also be this share of the span,
+STEEP_RISE, TINY_SPAN = 0.25, 1e-4  # or else these shares of the level and of the span
+SPAN_FOR_NEGATIVE = 0.7  # this share of the span stands in for the level of a loss below zero
 RISE_NOISE = 5  # standard errors of a running median
-STAYED, STAYED_QUANTILE = 0.25, 0.2  # most of the last tenth is this far up the rise
-TRAIN_RISE = 0.1  # of validation's, beyond which both rose
-# In a short or noisy run, where train loss vouches for the rise:
-MAX_SHORT, NOISY_PARTS, NOISY_ERRORS = 100, 5, 2.5
-PLAIN_RISE, TRAIN_FALL, STEEP_TRAIN_FALL = 0.1, 0.2, 0.6  # of the levels at the turn
+STAYED = 0.25  # the last rows lie this far up the rise,
+STAYED_QUANTILE = 0.2  # all but this share of them
+TRAIN_RISE = 0.1  # if train loss rose by more than this share of validation's rise, both rose
+# In a short or noisy run, where a falling train loss vouches for the rise:
+MAX_SHORT = 100  # validations
+NOISY_PARTS = 5  # the running mean spans one of this many parts of the run
+NOISY_ERRORS = 2.5  # standard errors of the difference between two such means
+PLAIN_RISE = 0.1  # of the validation loss at the turn
+TRAIN_FALL, STEEP_TRAIN_FALL = 0.2, 0.6  # of the train loss there; steep, for a rise within noise
 
 
 def overfitting(train: Curve, val: Curve, span: float) -> Finding | None:
-    turn = (
-        None if len(train) < 2 else clear_turn(train, val, span) or vouched_turn(train, val, span)
-    )
+    if len(train) < 2:
+        return None
+    turn = clear_turn(train, val, span) or vouched_turn(train, val, span)
     if turn is None:
         return None
     lowest = turn.start + int(val.values[turn].argmin())
     evidence = (
         f"val/loss turned up from {val.quote(lowest)} to {val.quote(-1)}, while train/loss went "
-        f"from {train.values[train.nearest(val.places[lowest])]:.3g} to {train.values[-1]:.3g}"
+        f"from {train.value_near(val.places[lowest]):.3g} to {train.values[-1]:.3g}"
     )
     suggestion = "More data or regularisation may help. To stop in time: callbacks=early_stopping"
     return Finding("overfitting", evidence, suggestion)
@@ -142,51 +161,56 @@ def clear_turn(train: Curve, val: Curve, span: float) -> slice | None:
     smooth = val.smooth()
     turn = int(smooth.argmin())
     low = smooth[turn]
-    rise, size = val.end() - low, min(low, span) if low > 0 else SPAN_FOR_NEGATIVE * span
+    rise = val.end() - low
+    size = min(low, span) if low > 0 else SPAN_FOR_NEGATIVE * span
     steep = rise > max(STEEP_RISE * size, TINY_SPAN * span)
     large = rise > RISE * size and (rise > RISE_SPAN * span or steep)
     # The lowest of many noisy medians lies some way under the trend by chance alone.
     clear = rise > val.noise(turn) * max(1.0, RISE_NOISE / np.sqrt(val.width))
-    stayed = (
-        np.quantile(val.values[-max(3, len(val) // 10) :], STAYED_QUANTILE) > low + STAYED * rise
-    )
+    last_tenth = val.values[-max(3, len(val) // 10) :]
     train_rise = train.end() - np.interp(val.places[turn], train.places, train.smooth())
-    if large and clear and stayed and train_rise <= TRAIN_RISE * rise:
+    if large and clear and stayed_up(last_tenth, low, rise) and train_rise <= TRAIN_RISE * rise:
         return slice(max(0, turn - val.width), turn + val.width + 1)
     return None
 
 
 def vouched_turn(train: Curve, val: Curve, span: float) -> slice | None:
-    """Or where it did so in a run that is too short or noisy for that, while train loss fell on."""
+    """Where it turned up in a run too short or noisy for `clear_turn`, while train loss fell on."""
     if len(val) > MAX_SHORT or min(val.values.min(), train.values.min()) <= 0:
         return None
     width = 1 if len(val) < MIN_ROWS else max(2, len(val) // NOISY_PARTS)
     means = np.convolve(val.values, np.ones(width) / width, mode="valid")
-    turn, tail = int(means.argmin()), val.values[-max(2, width) :]
-    rise = tail.mean() - means[turn]
-    if turn + width + len(tail) > len(val) or rise < max(
-        PLAIN_RISE * means[turn], RISE_SPAN * span
-    ):
+    turn = int(means.argmin())
+    low = means[turn]
+    tail = val.values[-max(2, width) :]
+    rise = tail.mean() - low
+    turns_in_tail = turn + width + len(tail) > len(val)
+    if turns_in_tail or rise < max(PLAIN_RISE * low, RISE_SPAN * span):
         return None
-    fall = (
-        1
-        - train.values[-width:].mean() / train.values[train.nearest(val.places[turn + width // 2])]
-    )
+    train_at_turn = train.value_near(val.places[turn + width // 2])
+    fall = 1 - train.values[-width:].mean() / train_at_turn
     steady = bool((np.diff(val.values[turn + width - 1 :]) > 0).all())
     clear = len(val) >= MIN_ROWS and rise > NOISY_ERRORS * val.noise(turn) * np.sqrt(2 / width)
-    stayed = np.quantile(tail, STAYED_QUANTILE) > means[turn] + STAYED * rise
-    if stayed and fall > (TRAIN_FALL if steady or clear else STEEP_TRAIN_FALL):
+    least_fall = TRAIN_FALL if steady or clear else STEEP_TRAIN_FALL
+    if stayed_up(tail, low, rise) and fall > least_fall:
         return slice(turn, turn + width)
     return None
 
 
+def stayed_up(tail: np.ndarray, low: float, rise: float) -> bool:
+    return bool(np.quantile(tail, STAYED_QUANTILE) > low + STAYED * rise)
+
+
 # still_improving
-LATE_FALL_SPAN, LATE_FALL_LEVEL, LATE_FALL_ERRORS = 0.015, 0.005, 4  # over the last tenth
-LEVEL_SINCE = 0.1  # of that fall: with less inside the last tenth, it was one drop
-# Or evenly over the last three sixths, however far the loss fell before:
-EVEN_FALL, EVEN_ERRORS = 0.05, 1  # of the level; of the noise
-EVEN_PACE, EVEN_TO_THE_END = 0.3, 0.15  # of the fall a sixth earlier; within the last sixth
-CONVERGED = 0.002  # of the first loss
+# The fall from the last tenth but one to the last exceeds these multiples of the span, the level
+# and the standard error.
+LATE_FALL_SPAN, LATE_FALL_LEVEL, LATE_FALL_ERRORS = 0.015, 0.005, 4
+LEVEL_SINCE = 0.1  # with less than this share of that fall inside the last tenth, it was one drop
+# Or it falls evenly over the last three sixths, however far it fell before:
+EVEN_FALL, EVEN_ERRORS = 0.05, 1  # each of the two falls, in levels and in standard errors
+EVEN_PACE = 0.3  # the later fall, as a share of the earlier
+EVEN_TO_THE_END = 0.15  # the fall inside the last sixth, as a share of the later one
+CONVERGED = 0.002  # a loss below this share of the first has nothing left to gain
 PLAIN_FALL_LEVEL, PLAIN_FALL_SPAN = 0.04, 0.1  # in the last row of a short run that only fell
 
 
@@ -210,34 +234,35 @@ def late_fall(val: Curve, span: float) -> int:
     """The length of the last stretch, if it lies clearly below the one before. Otherwise 0."""
     (before, after), length = val.last_levels(1 / 10)
     error = val.noise(len(val) // 2) / np.sqrt(length)
-    large = before - after > max(
-        LATE_FALL_SPAN * span, LATE_FALL_LEVEL * after, LATE_FALL_ERRORS * error
-    )
+    fall = before - after
+    large = fall > max(LATE_FALL_SPAN * span, LATE_FALL_LEVEL * after, LATE_FALL_ERRORS * error)
     is_new_low = after <= val.smooth()[:-length].min()  # and not only the way back from a bump
     older, newer = np.array_split(val.values[-length:], 2)
-    goes_on = older.mean() - newer.mean() >= LEVEL_SINCE * (before - after)
+    goes_on = older.mean() - newer.mean() >= LEVEL_SINCE * fall
     return length if large and is_new_low and goes_on else 0
 
 
 def even_fall(val: Curve) -> int:
+    """The length of each of the last three stretches, if they fall evenly. Otherwise 0."""
     if len(val) < 2 * MIN_ROWS:  # where three stretches would be most of the run
         return 0
     (first, second, third), length = val.last_levels(1 / 6, count=3)
     error = val.noise(len(val) // 2) / np.sqrt(length)
     earlier, later = first - second, second - third
-    even = min(earlier, later) > max(EVEN_FALL * third, EVEN_ERRORS * error)
-    even = (
-        even
-        and later > EVEN_PACE * earlier
-        and third - np.median(val.values[-max(2, length // 4) :]) > EVEN_TO_THE_END * later
-    )
-    return length if even and third > CONVERGED * abs(val.values[0]) else 0
+    large = min(earlier, later) > max(EVEN_FALL * third, EVEN_ERRORS * error)
+    keeps_pace = later > EVEN_PACE * earlier
+    end = np.median(val.values[-max(2, length // 4) :])
+    goes_on = third - end > EVEN_TO_THE_END * later
+    has_room = third > CONVERGED * abs(val.values[0])
+    return length if large and keeps_pace and goes_on and has_room else 0
 
 
 # oscillating
-MIN_LATE, ENOUGH_LATE = 6, 15  # rows in the last third: a few zigzag by chance, so they need more
-JUMP_LEVEL, JUMP_SPAN = 0.075, 0.03
-TURNS, LASTING = 0.5, 0.5  # of the rows; of the jump, in the last half of them
+MIN_LATE = 6  # rows to judge: the last third of the run, and at least this many
+ENOUGH_LATE = 15  # fewer rows zigzag by chance, so they need larger jumps
+JUMP_LEVEL, JUMP_SPAN = 0.075, 0.03  # the median jump, as shares of the level and of the span
+TURNS = 0.5  # the share of the rows at which the curve changes direction
+LASTING = 0.5  # the later half's mean jump, as a share of the median one
 
 
 def oscillating(curve: Curve, span: float) -> Finding | None:
@@ -246,7 +271,8 @@ def oscillating(curve: Curve, span: float) -> Finding | None:
     start = len(curve) - max(MIN_LATE, len(curve) // 3)
     late = curve.values[start:]
     changes = np.diff(late)
-    turns, jump = np.mean(changes[1:] * changes[:-1] < 0), np.median(np.abs(changes))
+    turns = np.mean(changes[1:] * changes[:-1] < 0)
+    jump = np.median(np.abs(changes))
     lasting = np.abs(changes[len(changes) // 2 :]).mean() > LASTING * jump
     least = max(JUMP_LEVEL * np.median(late), JUMP_SPAN * span, 0) * max(1, ENOUGH_LATE / len(late))
     if turns < TURNS or not lasting or jump <= least:
@@ -261,9 +287,11 @@ def oscillating(curve: Curve, span: float) -> Finding | None:
 
 # underfitting
 STUCK = 0.02  # of the level: the whole range of a loss that never moved
-LEVEL, LEVEL_ERRORS = 0.02, 2  # between the last two fifths
+LEVEL, LEVEL_ERRORS = 0.02, 2  # a level curve's last two fifths differ by less, in levels or errors
 SMALL_FALL = 0.25  # of the first loss
-SEEN_FALL, SEEN_LEVEL, SEEN_NOISE = 0.3, 0.005, 3  # what is left of the fall after the first row
+# A fall is seen if, after the first row, it exceeds these multiples of the whole fall, the first
+# loss and the noise.
+SEEN_FALL, SEEN_LEVEL, SEEN_NOISE = 0.3, 0.005, 3
 LOW_ACCURACY, LOW_IF_SEEN = 0.6, 0.8
 
 
@@ -273,15 +301,10 @@ def underfitting(rows: list[Row], curves: list[Curve]) -> Finding | None:
     stuck = np.ptp(train.smooth()) < STUCK * abs(first) and first - end < STUCK * abs(first)
     if not stuck and (len(train) < MIN_ROWS or first - end > SMALL_FALL * abs(first)):
         return None
-    for curve in curves:
-        (before, after), length = curve.last_levels(1 / 5)
-        if abs(before - after) > max(
-            LEVEL * abs(after), LEVEL_ERRORS * curve.noise() / np.sqrt(length)
-        ):
-            return None
-    evidence = (
-        f"the curves are level, and train/loss only went from {train.quote(0)} to {train.quote(-1)}"
-    )
+    if any(still_moves(curve) for curve in curves):
+        return None
+    evidence = "the curves are level, and train/loss only went "
+    evidence += f"from {train.quote(0)} to {train.quote(-1)}"
     # A run that converged within its first epoch has the same shape. Accuracy tells them apart;
     # without it, only a fall that is seen to take several epochs does, or none at all.
     least = max(SEEN_FALL * (first - end), SEEN_LEVEL * first, SEEN_NOISE * train.noise())
@@ -299,3 +322,9 @@ def underfitting(rows: list[Row], curves: list[Curve]) -> Finding | None:
         f"Try a higher one{scaled_rate(rows, 10)} and a lower one{scaled_rate(rows, 0.1)}"
     )
     return Finding("underfitting", evidence, suggestion)
+
+
+def still_moves(curve: Curve) -> bool:
+    (before, after), length = curve.last_levels(1 / 5)
+    error = curve.noise() / np.sqrt(length)
+    return abs(before - after) > max(LEVEL * abs(after), LEVEL_ERRORS * error)

@@ -38,13 +38,14 @@ def usual_names(logged: Row, stage: str) -> Row:
     }
     found = {}
     for metric in METRICS:
+        usual = f"{stage}/{metric}"
         known = [name for name in spellings(stage, metric, bare=True) if name in first_loader]
-        if stage == "val" and metric == "loss" and len(only := losses_among(first_loader)) == 1:
+        if usual == "val/loss" and len(only := losses_among(first_loader)) == 1:
             known += only
-        if f"{stage}/{metric}" in logged:
-            found[f"{stage}/{metric}"] = logged[f"{stage}/{metric}"]
+        if usual in logged:
+            found[usual] = logged[usual]
         elif known:
-            found[f"{stage}/{metric}"] = first_loader[known[0]]
+            found[usual] = first_loader[known[0]]
     return found
 
 

@@ -28,9 +28,8 @@ class Record:
 
     @cached_property
     def axis(self) -> Axis:
-        return self.given_axis or axis_of(
-            self.rows, self.settings.get("trainer.val_check_interval")
-        )
+        interval = self.settings.get("trainer.val_check_interval")
+        return self.given_axis or axis_of(self.rows, interval)
 
     @cached_property
     def best(self) -> Row | None:
@@ -126,7 +125,7 @@ def rank(records: list[Record]) -> list[Group]:
     differing = [key for key in keys if len({repr(run.get(key)) for run in runs}) > 1]
 
     def implied(key: str) -> bool:
-        """As `scheduler.drop` is where only `scheduler=step_decay` has it, always the same."""
+        """Whether it only follows its group's choice, as `scheduler.drop` follows `scheduler`."""
         group, _, name = key.partition(".")
         constant = len({repr(run[key]) for run in runs if key in run}) == 1
         return group in differing and bool(name) and (constant or name.endswith("_target_"))
