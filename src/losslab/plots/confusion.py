@@ -1,7 +1,13 @@
+"""The confusion matrix."""
+
 import numpy as np
 from matplotlib.figure import Figure
 
 from losslab.plots.style import literal, new_figure
+
+MAX_NAMED, MAX_COUNTED = 50, 20  # with more classes, their names and the cells' counts do not fit
+SHORT_NAME = 3  # longer ones are turned upright
+DARK = 0.6  # the share from which a cell needs white text
 
 
 def confusion_figure(counts: np.ndarray, classes: list[str]) -> Figure:
@@ -13,12 +19,13 @@ def confusion_figure(counts: np.ndarray, classes: list[str]) -> Figure:
     image = axes.imshow(shares, cmap="Greens", vmin=0, vmax=1)
     figure.colorbar(image, label="share of true class")
     axes.set(xlabel="predicted class", ylabel="true class")
-    if len(classes) <= 50:
+    if len(classes) <= MAX_NAMED:
         names = [literal(name, 24) for name in classes]
-        axes.set_xticks(range(len(names)), names, rotation=90 * (max(map(len, names)) > 3))
+        rotation = 90 if max(map(len, names)) > SHORT_NAME else 0
+        axes.set_xticks(range(len(names)), names, rotation=rotation)
         axes.set_yticks(range(len(names)), names)
-    if len(classes) <= 20:
+    if len(classes) <= MAX_COUNTED:
         for row, column in zip(*counts.nonzero(), strict=True):
-            colour = "white" if shares[row, column] > 0.6 else "black"
+            colour = "white" if shares[row, column] > DARK else "black"
             axes.text(column, row, str(counts[row, column]), ha="center", va="center", color=colour)
     return figure

@@ -14,6 +14,8 @@ from losslab.analysis.history import OTHER_RATE, Axis, Monitor, Row, series
 from losslab.analysis.names import is_validation, losses_among
 from losslab.plots.style import TRAIN, VAL, drawable, finish_axes, legend_above, literal, new_figure
 
+LOSS_HEIGHT, METRIC_HEIGHT, RATES_HEIGHT = 3.6, 1.7, 1.4  # of the panels, in inches
+MAX_MARKED = 40  # a line with more points has no markers
 MAX_OTHER_LOSSES = 6
 OTHER_LINES: list[Any] = [":", "-.", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 4)), "--", "-"]
 OTHER_TRAIN = ["#d62728", "#f08a24", "#7a1212"]  # reds, and blues for validation
@@ -28,23 +30,21 @@ def loss_figure(
     axis: Axis = "epoch",
 ) -> Figure:
     """With fewer than two rows, the loss of each of `steps` is shown in their place."""
-    monitor, names = monitor or Monitor(), list(dict.fromkeys(name for row in rows for name in row))
+    monitor = monitor or Monitor()
+    names = list(dict.fromkeys(name for row in rows for name in row))
     rates = [name for name in names if name == "lr" or name.startswith(OTHER_RATE)]
     by_step = len(rows) < 2 and bool(steps)
     has_accuracy = len(rows) > 1 and ("train/acc" in names or "val/acc" in names)
     has_monitor = len(rows) > 1 and monitor.metric in names and not is_drawn(rows, monitor.metric)
     has_rates = len(rows) > 1 and len({row[k] for row in rows for k in rates if k in row}) > 1
-    heights = [3.6] + [1.7] * (has_accuracy + has_monitor) + [1.4] * has_rates
-    caption = caption_lines(rows, axis)
-    caption_height = 0.1 + 0.2 * len(caption)
-    height = sum(heights) + 0.9 + caption_height
-    figure = new_figure(8, height, title)
-    figure.set_layout_engine(
-        "constrained", rect=(0, caption_height / height, 1, 1 - caption_height / height)
-    )
-    figure.text(0.02, 0.1 / height, "\n".join(caption), va="bottom", linespacing=1.4)
-    grid = figure.subplots(len(heights), sharex=True, height_ratios=heights, squeeze=False)
-    loss, *others = panels = list(grid[:, 0])
+    wanted = [
+        (has_accuracy, METRIC_HEIGHT),
+        (has_monitor, METRIC_HEIGHT),
+        (has_rates, RATES_HEIGHT),
+    ]
+    heights = [LOSS_HEIGHT, *(height for shown, height in wanted if shown)]
+    figure, panels = captioned_panels(title, heights, caption_lines(rows, axis))
+    loss, *others = panels
 
     if by_step:
         draw_steps(loss, steps, rows, axis)
@@ -54,9 +54,8 @@ def loss_figure(
     if has_accuracy:
         draw_pair(others.pop(0), rows, "acc", axis)
     if has_monitor:
-        draw_line(
-            others[0], rows, monitor.metric, axis, VAL if is_validation(monitor.metric) else TRAIN
-        )
+        style = VAL if is_validation(monitor.metric) else TRAIN
+        draw_line(others[0], rows, monitor.metric, axis, style)
         finish_axes(others[0], axis, literal(monitor.metric, 20), may_log=False)
     if has_rates:
         draw_rates(others[-1], rows, rates, axis)
@@ -68,7 +67,22 @@ def loss_figure(
     return figure
 
 
+def captioned_panels(
+    title: str, heights: list[float], caption: list[str]
+) -> tuple[Figure, list[Axes]]:
+    """Panels above one another, and the caption's lines below them."""
+    caption_height = 0.1 + 0.2 * len(caption)
+    height = sum(heights) + 0.9 + caption_height
+    figure = new_figure(8, height, title)
+    bottom = caption_height / height
+    figure.set_layout_engine("constrained", rect=(0, bottom, 1, 1 - bottom))
+    figure.text(0.02, 0.1 / height, "\n".join(caption), va="bottom", linespacing=1.4)
+    grid = figure.subplots(len(heights), sharex=True, height_ratios=heights, squeeze=False)
+    return figure, list(grid[:, 0])
+
+
 def same_curve(rows: list[Row], one: str, other: str) -> bool:
+    # Compared as text, so that NaN equals NaN.
     return all(repr(row.get(one)) == repr(row.get(other)) for row in rows)
 
 
@@ -79,20 +93,22 @@ def is_drawn(rows: list[Row], name: str) -> bool:
 
 
 def other_losses(rows: list[Row], names: list[str]) -> list[str]:
-    """The other validation loaders' loss. Where a stage has no one loss, as in a GAN, all of its."""
-    losses = [name for name in losses_among(names) if not is_drawn(rows, name)]
-    return [
-        name
-        for name in losses
-        if ("val/loss" if is_validation(name) else "train/loss") not in names
-        or same_curve(rows, "val/loss", re.sub(r"(?<=/dataloader_idx_)\d+$", "0", name))
-    ][:MAX_OTHER_LOSSES]
+    """The other validation loaders' loss, and all losses of a stage with no main one, as in a GAN."""
+
+    def belongs(name: str) -> bool:
+        main_loss = "val/loss" if is_validation(name) else "train/loss"
+        in_first_loader = re.sub(r"(?<=/dataloader_idx_)\d+$", "0", name)
+        return main_loss not in names or same_curve(rows, "val/loss", in_first_loader)
+
+    losses = [name for name in losses_among(names) if not is_drawn(rows, name) and belongs(name)]
+    return losses[:MAX_OTHER_LOSSES]
 
 
 def draw_line(axes: Axes, rows: list[Row], name: str, axis: Axis, style: dict[str, Any]) -> None:
     places, values = series(rows, name, axis)
     if len(places):
-        marker = ("s" if is_validation(name) else "o") * int(np.isfinite(values).sum() <= 40)
+        shape = "s" if is_validation(name) else "o"
+        marker = shape if np.isfinite(values).sum() <= MAX_MARKED else ""
         axes.plot(places, drawable(values), marker=marker, markersize=3.5, **style)
 
 
@@ -104,7 +120,8 @@ def draw_pair(axes: Axes, rows: list[Row], metric: str, axis: Axis = "epoch") ->
 
 def draw_other_losses(axes: Axes, rows: list[Row], names: list[str], axis: Axis) -> None:
     for index, name in enumerate(names):
-        colour = (OTHER_VAL if is_validation(name) else OTHER_TRAIN)[index % 3]
+        colours = OTHER_VAL if is_validation(name) else OTHER_TRAIN
+        colour = colours[index % len(colours)]
         style = {"color": colour, "linestyle": OTHER_LINES[index], "label": literal(name, 30)}
         draw_line(axes, rows, name, axis, style)
 
@@ -119,25 +136,23 @@ def draw_rates(axes: Axes, rows: list[Row], names: list[str], axis: Axis) -> Non
             starts = [0, *(row["step"] for row in rows[:-1])]
             axes.plot(starts, [row.get(name, np.nan) for row in rows], marker=".", **style)
     finish_axes(axes, axis, "learning rate", may_log=axis == "epoch" or len(names) > 1)
-    axes.set_ylabel("learning rate")
+    axes.set_ylabel("learning rate")  # the panel is too low for "(log scale)"
     if 1 < len(names) <= 1 + len(OTHER_LINES):
         legend_above(axes, columns=len(names))
 
 
 def draw_steps(axes: Axes, steps: Sequence[tuple[int, float]], rows: list[Row], axis: Axis) -> None:
     numbers, losses = zip(*steps, strict=True)
-    style: dict[str, Any] = TRAIN | {
-        "label": "train, by step",
-        "marker": "o" if len(steps) <= 40 else "",
-    }
-    axes.plot(numbers, drawable(losses), linewidth=1, markersize=3.5, **style)
+    style: dict[str, Any] = TRAIN | {"label": "train, by step", "linewidth": 1}
+    marker = "o" if len(steps) <= MAX_MARKED else ""
+    axes.plot(numbers, drawable(losses), marker=marker, markersize=3.5, **style)
     if rows and "val/loss" in rows[0]:
-        accuracy = f", accuracy {rows[0]['val/acc']:.2%}" if "val/acc" in rows[0] else ""
-        label = f"validation after {axis} {rows[0][axis]}: {rows[0]['val/loss']:.3g}{accuracy}"
-        style = VAL | {"label": label, "linestyle": ""}
-        axes.plot(
-            [rows[0].get("step", numbers[-1])], drawable([rows[0]["val/loss"]]), marker="s", **style
-        )
+        row = rows[0]
+        label = f"validation after {axis} {row[axis]}: {row['val/loss']:.3g}"
+        if "val/acc" in row:
+            label += f", accuracy {row['val/acc']:.2%}"
+        style = VAL | {"label": label, "linestyle": "", "marker": "s"}
+        axes.plot([row.get("step", numbers[-1])], drawable([row["val/loss"]]), **style)
     finish_axes(axes, "step", "loss")
 
 
@@ -150,6 +165,6 @@ def mark_best(panels: list[Axes], rows: list[Row], monitor: Monitor, axis: Axis)
 
 
 def caption_lines(rows: list[Row], axis: Axis) -> list[str]:
-    texts = [f"{f.kind}: {f.evidence}. {f.suggestion}" for f in diagnose(rows, axis)]
+    texts = [finding.text() for finding in diagnose(rows, axis)]
     texts = texts or [too_short(rows, axis) or "no findings"]
     return [line for text in texts for line in textwrap.wrap(text, 100, subsequent_indent="    ")]

@@ -4,17 +4,18 @@ import math
 from collections import Counter
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from losslab.plots.style import drawable, literal, new_figure
+from losslab.plots.style import drawable, legend_below, literal, new_figure
 
-COLUMNS = 6
+PICTURE_COLUMNS, TARGET_COLUMNS = 6, 3
 MAX_CONFUSIONS, MAX_TARGETS, MAX_POINTS, WORST_POINTS = 15, 6, 5000, 10
 
 
 def pictures_figure(pictures: list[tuple[np.ndarray, str, str, float]], title: str) -> Figure:
     """Each is (channels, height, width), its true and predicted class, and the latter's chance."""
-    columns = min(COLUMNS, max(3, len(pictures)))
+    columns = min(PICTURE_COLUMNS, max(3, len(pictures)))
     rows = math.ceil(len(pictures) / columns)
     figure = new_figure(2.1 * columns, 2.3 * rows + 0.4, title)
     panels = figure.subplots(rows, columns, squeeze=False).ravel()
@@ -24,9 +25,8 @@ def pictures_figure(pictures: list[tuple[np.ndarray, str, str, float]], title: s
     for axes, (pixels, true, predicted, chance) in zip(panels, pictures, strict=False):
         shown = (pixels.transpose(1, 2, 0) - low) / (high - low)
         axes.imshow(shown[..., 0] if len(pixels) == 1 else shown, cmap="gray", vmin=0, vmax=1)
-        axes.set_title(
-            f"is {literal(true, 22)}\n{chance:.0%} for {literal(predicted, 18)}", fontsize=9
-        )
+        caption = f"is {literal(true, 22)}\n{chance:.0%} for {literal(predicted, 18)}"
+        axes.set_title(caption, fontsize=9)
     for axes in panels:
         axes.set_axis_off()
     return figure
@@ -49,29 +49,25 @@ def confusions_figure(true: list[str], predicted: list[str], title: str) -> Figu
 def regression_figure(true: np.ndarray, predicted: np.ndarray, names: list[str]) -> Figure:
     """Both are (samples, targets)."""
     count = min(len(names), MAX_TARGETS)
-    rows, columns = math.ceil(count / 3), min(count, 3)
-    title = f"{len(true):,} test samples" + f", {count} of {len(names)} targets" * (
-        count < len(names)
-    )
+    rows, columns = math.ceil(count / TARGET_COLUMNS), min(count, TARGET_COLUMNS)
+    title = f"{len(true):,} test samples"
+    if count < len(names):
+        title += f", {count} of {len(names)} targets"
     figure = new_figure(max(6, 4.6 * columns), 4.8 * rows + 0.6, title)
-    for index in range(count):
-        axes, name = figure.add_subplot(rows, columns, index + 1), literal(names[index], 40)
-        x, y = drawable(true[:, index]), drawable(predicted[:, index])
-        some, worst = (
-            slice(None, None, math.ceil(len(x) / MAX_POINTS)),
-            np.abs(x - y).argsort()[-WORST_POINTS:],
-        )
-        axes.scatter(x[some], y[some], s=10, color="0.3", alpha=0.4, linewidths=0, label="a sample")
-        axes.scatter(x[worst], y[worst], s=45, marker="x", color="#e69f00", label="largest errors")
-        axes.axline((x[0], x[0]), slope=1, color="black", linewidth=1, label="no error")
-        error = np.sqrt(np.mean((x - y) ** 2))
-        axes.set(
-            xlabel=f"true {name}",
-            ylabel=f"predicted {name}",
-            title=f"root mean squared error {error:.4g}",
-        )
-        axes.grid(alpha=0.3)
-    figure.legend(
-        *axes.get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False
-    )
+    for index, name in enumerate(names[:count]):
+        axes = figure.add_subplot(rows, columns, index + 1)
+        draw_target(axes, true[:, index], predicted[:, index], literal(name, 40))
+    legend_below(figure, axes, columns=3)
     return figure
+
+
+def draw_target(axes: Axes, true: np.ndarray, predicted: np.ndarray, name: str) -> None:
+    x, y = drawable(true), drawable(predicted)
+    some = slice(None, None, math.ceil(len(x) / MAX_POINTS))
+    worst = np.abs(x - y).argsort()[-WORST_POINTS:]
+    axes.scatter(x[some], y[some], s=10, color="0.3", alpha=0.4, linewidths=0, label="a sample")
+    axes.scatter(x[worst], y[worst], s=45, marker="x", color="#e69f00", label="largest errors")
+    axes.axline((x[0], x[0]), slope=1, color="black", linewidth=1, label="no error")
+    axes.set_title(f"root mean squared error {np.sqrt(np.mean((x - y) ** 2)):.4g}")
+    axes.set(xlabel=f"true {name}", ylabel=f"predicted {name}")
+    axes.grid(alpha=0.3)

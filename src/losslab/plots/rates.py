@@ -1,7 +1,11 @@
+"""range_test.png."""
+
 import numpy as np
 from matplotlib.figure import Figure
 
 from losslab.plots.style import TRAIN, legend_above, new_figure
+
+HEADROOM = 0.5  # the chart ends this share of the best fall above the untrained loss
 
 
 def range_figure(
@@ -12,15 +16,13 @@ def range_figure(
     axes = figure.subplots()
     rates = np.array(sorted(rate for rate in losses if rate > 0))
     values = np.array([losses[rate] for rate in rates])
-    top = start + 0.5 * (start - min(values.min(), start) or abs(start))
+    fall = start - min(values.min(), start)
+    top = start + HEADROOM * (fall or abs(start))
     beyond = ~(values < top)
-    axes.plot(
-        rates, np.where(beyond, np.nan, values), "o-", color=TRAIN["color"], label="after training"
-    )
+    colour = TRAIN["color"]
+    axes.plot(rates, np.where(beyond, np.nan, values), "o-", color=colour, label="after training")
     if beyond.any():
-        axes.plot(
-            rates[beyond], [top] * beyond.sum(), "^", color=TRAIN["color"], label="off the chart"
-        )
+        axes.plot(rates[beyond], [top] * beyond.sum(), "^", color=colour, label="off the chart")
     axes.axhline(start, color="0.5", linewidth=1, label="untrained")
     for (name, rate), line in zip(marks.items(), ("--", ":"), strict=False):
         axes.axvline(rate, color="black", linestyle=line, label=f"{name} {rate:.2g}")

@@ -1,16 +1,28 @@
+"""The scores of a search's trials against each of their settings."""
+
 import math
 from typing import Any, NamedTuple
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from losslab.plots.style import VAL, drawable, literal, new_figure, use_log_scale, wants_log
+from losslab.plots.style import (
+    VAL,
+    drawable,
+    legend_below,
+    literal,
+    new_figure,
+    use_log_scale,
+    wants_log,
+)
 
 COLUMNS = 3
 LOG_SPAN = 5  # a few bad trials would otherwise flatten the good ones
+CROWDED = 30  # characters in all of an axis's labels, beyond which they are slanted
+PRUNED = "pruned (its best until then)"
 MARKS: dict[str, dict[str, Any]] = {
     "finished": {"marker": "o", "color": VAL["color"]},
-    "pruned (its best until then)": {"marker": "o", "color": "#7f7f7f", "fillstyle": "none"},
+    PRUNED: {"marker": "o", "color": "#7f7f7f", "fillstyle": "none"},
     "best": {"marker": "*", "color": "#e69f00", "markersize": 16, "markeredgecolor": "black"},
 }
 
@@ -23,32 +35,30 @@ class Point(NamedTuple):
 
     @property
     def kind(self) -> str:
-        return list(MARKS)[2 if self.is_best else self.pruned]
+        if self.is_best:
+            return "best"
+        return PRUNED if self.pruned else "finished"
 
 
 def search_figure(points: list[Point], metric: str, logarithmic: set[str]) -> Figure:
     """A panel for each setting."""
     keys = list(dict.fromkeys(key for point in points for key in point.settings))
     columns, rows = min(len(keys), COLUMNS), math.ceil(len(keys) / COLUMNS)
-    figure = new_figure(
-        max(7, 4 * columns), 1 + 3.4 * rows, f"{metric} by setting, over {len(points)} trials"
-    )
+    title = f"{metric} by setting, over {len(points)} trials"
+    figure = new_figure(max(7, 4 * columns), 1 + 3.4 * rows, title)
     scores = drawable([point.score for point in points if point.score is not None])
     for place, key in enumerate(keys):
         axes = figure.add_subplot(rows, columns, place + 1)
         draw_setting(axes, key, points)
         if key in logarithmic:
             axes.set_xscale("log")
-        if is_log := wants_log(scores, LOG_SPAN):
+        y_label = literal(metric, 30)
+        if wants_log(scores, LOG_SPAN):
             use_log_scale(axes, scores)
-        axes.set(
-            xlabel=literal(key.lstrip("+"), 40),
-            ylabel=literal(metric, 30) + " (log scale)" * is_log,
-        )
+            y_label += " (log scale)"
+        axes.set(xlabel=literal(key.lstrip("+"), 40), ylabel=y_label)
         axes.grid(alpha=0.3)
-    figure.legend(
-        *axes.get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False
-    )
+    legend_below(figure, axes, columns=4)
     return figure
 
 
@@ -57,17 +67,14 @@ def draw_setting(axes: Axes, key: str, points: list[Point]) -> None:
     if isinstance(values[0], str):
         choices = sorted(set(values), key=lambda text: (len(text), text))
         values = [choices.index(value) for value in values]
-        crowded = sum(map(len, choices)) > 30
-        labels = [literal(choice, 24) for choice in choices]
-        axes.set_xticks(
-            range(len(choices)), labels, rotation=30 * crowded, ha="right" if crowded else "center"
-        )
+        crowded = sum(map(len, choices)) > CROWDED
+        slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if crowded else {}
+        axes.set_xticks(range(len(choices)), [literal(choice, 24) for choice in choices], **slant)
         axes.set_xlim(-0.5, len(choices) - 0.5)
     placed = list(zip(values, points, strict=True))
+    scored = [(x, each) for x, each in placed if each.score is not None]
     for kind, style in MARKS.items():
-        if chosen := [
-            (x, each.score) for x, each in placed if each.kind == kind and each.score is not None
-        ]:
+        if chosen := [(x, each.score) for x, each in scored if each.kind == kind]:
             x, y = zip(*chosen, strict=True)
             axes.plot(x, drawable(y), linestyle="", label=kind, **style)
     if failed := [x for x, each in placed if each.score is None]:

@@ -20,6 +20,7 @@ from losslab.files.atomic import replacing
 TRAIN: dict[str, Any] = {"color": "#d62728", "linestyle": "-", "label": "train"}
 VAL: dict[str, Any] = {"color": "#1f5fbf", "linestyle": "--", "label": "validation"}
 LOG_RANGE = 20  # values that span more than this factor get a log axis
+NARROW_LOG_RANGE = 300  # within this factor, the axis also has ticks at 2 and 5
 HUGE = 1e100  # matplotlib's ticks overflow well before floats do
 
 
@@ -31,7 +32,8 @@ def new_figure(width: float, height: float, title: str) -> Figure:
 
 def literal(text: str, longest: int = 90) -> str:
     """A user's text, which matplotlib would read as mathematics between two $."""
-    text = text if len(text) <= longest else f"{text[: longest // 2]}...{text[3 - longest // 2 :]}"
+    if len(text) > longest:
+        text = f"{text[: longest // 2]}...{text[3 - longest // 2 :]}"
     # In Latin letters where no font here has the script, which would give a row of boxes.
     drawn = "".join(c if c.isascii() or find_font(c) else anyascii(c) for c in printable(text))
     return drawn.replace("$", r"\$")
@@ -60,14 +62,14 @@ def drawable(values: Any) -> np.ndarray:
 def wants_log(values: np.ndarray, span: float = LOG_RANGE) -> bool:
     """A loss that reaches exactly 0 may still use it: the line then leaves by the bottom edge."""
     positive = values[values > 0]
-    return bool(
-        len(positive) > 1 and not (values < 0).any() and positive.max() > span * positive.min()
-    )
+    if len(positive) < 2 or (values < 0).any():
+        return False
+    return bool(positive.max() > span * positive.min())
 
 
 def use_log_scale(axes: Axes, values: np.ndarray) -> None:
     axes.set_yscale("log")
-    if np.nanmax(values) < 300 * values[values > 0].min():
+    if np.nanmax(values) < NARROW_LOG_RANGE * values[values > 0].min():
         axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     axes.yaxis.set_minor_formatter(NullFormatter())
@@ -78,9 +80,8 @@ def finish_axes(axes: Axes, x_label: str, y_label: str, may_log: bool = True) ->
     if may_log and wants_log(values):
         use_log_scale(axes, values)
         y_label += " (log scale)"
-    axes.xaxis.set_major_locator(
-        MaxNLocator("auto", integer=True, min_n_ticks=1, steps=[1, 2, 5, 10])
-    )
+    whole_numbers = MaxNLocator("auto", integer=True, min_n_ticks=1, steps=[1, 2, 5, 10])
+    axes.xaxis.set_major_locator(whole_numbers)
     axes.set(xlabel=x_label, ylabel=y_label)
     axes.grid(alpha=0.3)
 
@@ -90,6 +91,12 @@ def legend_above(axes: Axes, columns: int = 4) -> None:
         axes.legend(
             loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, frameon=False, borderaxespad=0
         )
+
+
+def legend_below(figure: Figure, axes: Axes, columns: int) -> None:
+    """One legend for panels that all show what `axes` does."""
+    handles, labels = axes.get_legend_handles_labels()
+    figure.legend(handles, labels, loc="outside lower center", ncols=columns, frameon=False)
 
 
 def save_figure(figure: Figure, path: Path) -> None:

@@ -13,19 +13,10 @@ from losslab.files.atomic import write_text
 from losslab.files.csv_output import csv_text
 from losslab.plots.style import TRAIN, drawable, legend_above, new_figure, save_figure, wants_log
 
-PATH: dict[str, Any] = {
-    "color": "black",
-    "marker": ".",
-    "linewidth": 1,
-    "label": "optimizer's path",
-}
-LOWEST: dict[str, Any] = {
-    "color": "gold",
-    "marker": "*",
-    "markersize": 15,
-    "linestyle": "",
-    "mec": "k",
-}
+PATH: dict[str, Any] = {"color": "k", "marker": ".", "linewidth": 1, "label": "optimizer's path"}
+LOWEST: dict[str, Any] = {"color": "gold", "marker": "*", "ms": 15, "linestyle": "", "mec": "k"}
+BANDS = 16  # of colour, between the contours
+LOG_FLOOR = 1e-4  # a log scale ends at this share of the highest loss
 
 
 def save_grid(grid: Grid, file: Path, title: str, path: np.ndarray | None = None) -> None:
@@ -55,31 +46,33 @@ def curve_figure(grid: Grid, title: str, path: np.ndarray | None) -> Figure:
     return figure
 
 
+def colour_scale(values: np.ndarray) -> tuple[Normalize, Any]:
+    """The mapping from losses to colours, and the contours' levels."""
+    low, high = np.nanmin(values), np.nanmax(values)
+    if wants_log(values):
+        low = max(values[values > 0].min(), high * LOG_FLOOR)
+        return LogNorm(low, high), np.geomspace(low, high, BANDS + 1)
+    high = high if high > low else low + 1
+    return Normalize(low, high), MaxNLocator(BANDS).tick_values(low, high)
+
+
 def surface_figure(grid: Grid, title: str, path: np.ndarray | None) -> Figure:
     count = len(grid.losses)
     figure = new_figure(11.5, 4.9 * count, title)
     x, y = np.meshgrid(*grid.axes.values(), indexing="ij")
     x_label, y_label = grid.axes
     values = drawable(list(grid.losses.values()))  # one colour scale for all
-    low, high = np.nanmin(values), np.nanmax(values)
-    if wants_log(values):
-        low = max(values[values > 0].min(), high * 1e-4)
-        norm: Normalize = LogNorm(low, high)
-        levels = np.geomspace(low, high, 17)
-    else:
-        norm = Normalize(low, high if high > low else low + 1)
-        levels = MaxNLocator(16).tick_values(norm.vmin or 0, norm.vmax or 0)  # type: ignore[assignment]
+    norm, levels = colour_scale(values)
     for row, (name, loss) in enumerate(zip(grid.losses, values, strict=True)):
         colours = "Blues_r" if name.startswith("val") else "Reds_r"
-        solid: Any = figure.add_subplot(
-            count, 2, 2 * row + 1, projection="3d", computed_zorder=False
-        )
+        left = 2 * row + 1
+        solid: Any = figure.add_subplot(count, 2, left, projection="3d", computed_zorder=False)
         solid.plot_surface(x, y, loss, cmap=colours, norm=norm, edgecolor="0.4", linewidth=0.2)
         solid.set(xlabel=x_label, ylabel=y_label, zlabel=name)
         solid.locator_params(nbins=5)
         solid.set_box_aspect(None, zoom=0.9)
-        flat = figure.add_subplot(count, 2, 2 * row + 2)
-        filled = flat.contourf(x, y, loss.clip(low), levels, cmap=colours, norm=norm)
+        flat = figure.add_subplot(count, 2, left + 1)
+        filled = flat.contourf(x, y, loss.clip(norm.vmin), levels, cmap=colours, norm=norm)
         flat.contour(x, y, loss, levels, colors="0.3", linewidths=0.3)
         figure.colorbar(filled, label=name, format="%.3g")
         flat.set(xlabel=x_label, ylabel=y_label)
