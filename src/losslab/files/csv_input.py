@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import charset_normalizer
 import numpy as np
@@ -17,12 +18,22 @@ from losslab.files.numbers import EMPTY, NUMERIC, Ambiguous, decimal_marks, pars
 MAX_BYTES = 10**9
 MAX_TITLE_ROWS = 50
 CELLS_PER_CHUNK = 500_000
-CELLS_FOR_MARKS = 50_000
+CELLS_FOR_MARKS = 50_000  # of each chunk, searched for the file's decimal mark
+SEPARATORS = ",;\t|"
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # what spreadsheets save
 
 
 class NoHeader(Failure):
     pass
+
+
+class Layout(NamedTuple):
+    """How a file's top rows read under one separator."""
+
+    header: list[str]
+    header_line: int  # 0 if the file has none of its own
+    separator: str
+    widest: int  # the most cells in a row
 
 
 class CsvFile:
@@ -40,36 +51,39 @@ class CsvFile:
         A file of numbers alone, with as many columns as `bare` has names, gets those for its header.
         """
         self.path = path
-        candidates = []
         try:
             check_size(path)
-            found = charset_normalizer.from_path(path, cp_isolation=ENCODINGS, threshold=1).best()
-            if found is None:
-                raise Failure(f"{path} is not text in UTF-8, UTF-16 or Windows-1252")
-            self.encoding = {"utf_8": "utf-8-sig"}.get(found.encoding, found.encoding)
-            for separator in ",;\t|":
-                top = self.top_rows(separator)
-                headers = [row for row in top if is_header({fold(cell) for cell in row[1]})]
-                if top and len(top[0][1]) == len(bare) and all(map(NUMERIC.fullmatch, top[0][1])):
-                    headers.append((0, list(bare)))
-                widest = max((len(cells) for _, cells in top), default=0)
-                # A title may be just the wanted name, so the header is the first of the fullest.
-                headers.sort(key=lambda row: -sum(map(bool, row[1])))
-                candidates += [(cells, line, separator, widest) for line, cells in headers[:1]]
+            self.encoding = encoding_of(path)
+            layouts = [each for sep in SEPARATORS if (each := self.layout(sep, is_header, bare))]
         except (OSError, csv.Error) as error:
             raise Failure(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
-        if not candidates:
+        if not layouts:
             raise NoHeader(f"{path}: found no header row with {wanted}")
-        self.header, self.skipped, self.separator, self.widest = max(
-            candidates, key=lambda c: len(c[0])
-        )
-        self.header_lines: list[int] = []  # where the header came again
+        best = max(layouts, key=lambda layout: len(layout.header))
+        self.header, self.header_line, self.separator, self.widest = best
+        self.repeated_headers: list[int] = []  # the lines at which the header came again
         self.shown_marks: set[str] = set()
         self.usual_marks: set[str] = set()  # for a file that does not show its own
 
     @property
     def marks(self) -> set[str]:
         return self.shown_marks or self.usual_marks
+
+    def layout(
+        self, separator: str, is_header: Callable[[set[str]], bool], bare: Sequence[str]
+    ) -> Layout | None:
+        top = self.top_rows(separator)
+        if not top:
+            return None
+        headers = [(line, cells) for line, cells in top if is_header(set(map(fold, cells)))]
+        _, first = top[0]
+        if len(first) == len(bare) and all(map(NUMERIC.fullmatch, first)):
+            headers.append((0, list(bare)))
+        if not headers:
+            return None
+        # A title may be just the wanted name, so the header is the first of the fullest.
+        line, header = max(headers, key=lambda row: sum(map(bool, row[1])))
+        return Layout(header, line, separator, widest=max(len(cells) for _, cells in top))
 
     def top_rows(self, separator: str) -> list[tuple[int, list[str]]]:
         with self.path.open(encoding=self.encoding, newline="") as file:
@@ -78,45 +92,47 @@ class CsvFile:
             return list(islice((row for row in stripped if any(row[1])), MAX_TITLE_ROWS))
 
     def chunks(self) -> Iterator[pd.DataFrame]:
-        width = len(self.header)
         try:
             with pd.read_csv(
                 self.path,
                 sep=self.separator,
                 encoding=self.encoding,
                 names=range(self.widest + 1),  # one more, to notice a row that is too long
-                skiprows=self.skipped,
+                skiprows=self.header_line,
                 index_col=False,
                 dtype=object,
                 na_filter=False,
                 skipinitialspace=True,
                 skip_blank_lines=False,
                 compression=None,
-                chunksize=max(1, CELLS_PER_CHUNK // width),
+                chunksize=max(1, CELLS_PER_CHUNK // len(self.header)),
             ) as reader:
                 for frame in reader:
-                    cells = np.frompyfunc(str.strip, 1, 1)(frame.to_numpy())
-                    lines = frame.index.to_numpy() + self.skipped + 1
-                    for line in lines[(cells[:, width:] != "").any(axis=1)]:
-                        raise Failure(f"{self.path}, line {line}: more cells than the header has")
-                    cells = cells[:, :width]
-                    repeats = (cells == np.array(self.header, object)).all(axis=1)
-                    self.header_lines += lines[repeats].tolist()
-                    kept = (cells != "").any(axis=1) & ~repeats
-                    self.shown_marks = self.shown_marks or decimal_marks(
-                        cells[kept].flat[:CELLS_FOR_MARKS]
-                    )
-                    if kept.any():
-                        yield pd.DataFrame(cells[kept], lines[kept], dtype=object)
+                    if len(rows := self.data_rows(frame)):
+                        yield rows
         except pd.errors.ParserError as error:
-            raise Failure(
-                f"cannot read {self.path}: {str(error).rpartition(': ')[2].strip()}"
-            ) from None
+            reason = str(error).rpartition(": ")[2].strip()
+            raise Failure(f"cannot read {self.path}: {reason}") from None
+
+    def data_rows(self, chunk: pd.DataFrame) -> pd.DataFrame:
+        """Stripped, and without blank lines or repeats of the header. Notes the decimal marks."""
+        width = len(self.header)
+        cells = np.frompyfunc(str.strip, 1, 1)(chunk.to_numpy())
+        lines = chunk.index.to_numpy() + self.header_line + 1
+        too_long = lines[(cells[:, width:] != "").any(axis=1)]
+        if len(too_long):
+            raise Failure(f"{self.path}, line {too_long[0]}: more cells than the header has")
+        cells = cells[:, :width]
+        repeats = (cells == np.array(self.header, object)).all(axis=1)
+        self.repeated_headers += lines[repeats].tolist()
+        kept = (cells != "").any(axis=1) & ~repeats
+        if not self.shown_marks:
+            self.shown_marks = decimal_marks(cells[kept].flat[:CELLS_FOR_MARKS])
+        return pd.DataFrame(cells[kept], lines[kept], dtype=object)
 
     def read(self) -> pd.DataFrame:
-        return pd.concat(
-            [pd.DataFrame(columns=range(len(self.header)), dtype=object), *self.chunks()]
-        )
+        no_rows = pd.DataFrame(columns=range(len(self.header)), dtype=object)
+        return pd.concat([no_rows, *self.chunks()])
 
     def column(self, *names: str) -> int | None:
         """The position of the first of these names that the header has."""
@@ -138,7 +154,7 @@ class CsvFile:
         """NaN where a cell is empty."""
         if "," not in self.marks:
             with suppress(ValueError):  # the usual case, at C's speed
-                if "_" not in "".join(cells):
+                if "_" not in "".join(cells):  # Python would read 1_0 as 10
                     return cells.to_numpy().astype(float)
         codes, values = pd.factorize(cells)
         numbers = np.full(len(values), np.nan)
@@ -157,6 +173,13 @@ class CsvFile:
 def check_size(path: Path) -> None:
     if path.stat().st_size > MAX_BYTES:
         raise Failure(f"{path} is over the limit of {MAX_BYTES // 10**6:,} MB")
+
+
+def encoding_of(path: Path) -> str:
+    found = charset_normalizer.from_path(path, cp_isolation=ENCODINGS, threshold=1).best()
+    if found is None:
+        raise Failure(f"{path} is not text in UTF-8, UTF-16 or Windows-1252")
+    return "utf-8-sig" if found.encoding == "utf_8" else found.encoding  # drops a byte-order mark
 
 
 def is_empty(cells: pd.Series) -> np.ndarray:

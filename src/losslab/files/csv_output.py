@@ -10,15 +10,13 @@ FORMULA = ("=", "+", "-", "@", "\t", "\r")
 
 
 def csv_text(rows: Iterable[Iterable[object]]) -> str:
-    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(
-        [
-            f"'{cell}"
-            if isinstance(cell, str) and cell.startswith(FORMULA) and not NUMERIC.fullmatch(cell)
-            else cell
-            for cell in row
-        ]
-        for row in rows
-    )
+    csv.writer(text, lineterminator="\n").writerows(map(escaped, row) for row in rows)
     return text.getvalue()
+
+
+def escaped(cell: object) -> object:
+    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+    if isinstance(cell, str) and cell.startswith(FORMULA) and not NUMERIC.fullmatch(cell):
+        return f"'{cell}"
+    return cell

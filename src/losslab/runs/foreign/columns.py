@@ -1,25 +1,19 @@
 """Which of a log's columns hold the train and the validation loss."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from losslab.analysis.names import STAGES, fold, is_validation, spellings, words
+from losslab.analysis.names import STAGES, fold, is_validation, losses_among, spellings, words
 from losslab.errors import Failure
 
 EPOCH = ("epoch", "epochs", "train_epoch")
-STEP = (
-    "trainer_global_step",
-    "train_global_step",
-    "global_step",
-    "step",
-    "_step",
-    "steps",
-    "iteration",
-    "iter",
-    "batch",
-)
+GLOBAL_STEP = ("trainer_global_step", "train_global_step", "global_step")
+STEP = (*GLOBAL_STEP, "step", "_step", "steps", "iteration", "iter", "batch")
 RATE = ("lr", "learning_rate", "train_learning_rate", "lr_pg0", "lr_adam", "lr_adamw", "lr_sgd")
 ERRORS = {"mse", "rmse", "mae", "nll", "ce", "bce", "error", "cost"}  # may stand in for a loss
+SCORES = {"acc", "accuracy", "f1", "auc", "auroc", "r2", "iou", "dice", "score", "wer"}
 MORE_ACCURACIES = {"train": [], "val": ["eval_top1", "metrics_accuracy_top1"]}
+MAX_TESTS = 2  # scored more often, a "test" set is a validation set
 
 
 def is_known(name: str, named: list[str]) -> bool:
@@ -27,22 +21,17 @@ def is_known(name: str, named: list[str]) -> bool:
     listed = (*EPOCH, *STEP, *RATE, *MORE_ACCURACIES["val"], *map(fold, named))
     if fold(name) in listed or "loss" in fold(name):
         return True
-    is_staged = is_validation(name) or words(name) & {"test", *STAGES["train"]}
-    measures = ERRORS | {
-        "acc",
-        "accuracy",
-        "f1",
-        "auc",
-        "auroc",
-        "r2",
-        "iou",
-        "dice",
-        "score",
-        "wer",
-    }
-    return bool(is_staged and words(name) & measures) or fold(name) in spellings(
-        "train", "acc", True
-    )
+    if has_stage(name) and words(name) & (ERRORS | SCORES):
+        return True
+    return fold(name) in spellings("train", "acc", bare=True)
+
+
+def has_stage(name: str) -> bool:
+    return is_validation(name) or is_training(name) or "test" in words(name)
+
+
+def is_training(name: str) -> bool:
+    return not words(name).isdisjoint(STAGES["train"])
 
 
 @dataclass
@@ -53,29 +42,32 @@ class Choice:
 
 def choose(counts: dict[str, int], train: str | None, val: str | None) -> Choice:
     """`counts` is each column's number of values. `train` and `val` are the user's own choice."""
-    choice, by_fold = (
-        Choice(),
-        {fold(name).removesuffix("_dataloader_idx_0"): name for name in counts if counts[name]},
-    )
+    choice = Choice()
+    by_fold = {
+        fold(name).removesuffix("_dataloader_idx_0"): name for name in counts if counts[name]
+    }
 
-    def first(names: list[str] | tuple[str, ...], enough: float = 1) -> list[str]:
-        """A name with a value or two among many rows is a run's summary."""
+    def first(names: Sequence[str], enough: float = 1) -> list[str]:
+        """The first with enough values, as one with few is a run's summary. Or else the fullest."""
         found = [by_fold[name] for name in names if name in by_fold]
-        return [name for name in found if counts[name] >= enough][:1] or sorted(
-            found, key=lambda n: -counts[n]
-        )[:1]
+        full = [name for name in found if counts[name] >= enough]
+        return (full or sorted(found, key=lambda name: -counts[name]))[:1]
 
     for key, names in {"epoch": EPOCH, "step": STEP, "lr": RATE}.items():
         choice.columns[key] = first(names)
     for stage, named in (("val", val), ("train", train)):
-        validations = sum(counts[name] for name in choice.columns.get("val/loss", [])[:1])
-        usual = first(spellings(stage, "loss", bare=stage == "train"), max(2, validations / 2))
-        if named and not (usual := first([fold(named)])):
-            raise Failure(f"no column {named!r} for --{stage}-column")
         taken = choice.columns.get("val/loss", [])
+        bare = stage == "train"  # a plain "loss" or "acc" is training's
+        if named:
+            loss = first([fold(named)])
+            if not loss:
+                raise Failure(f"no column {named!r} for --{stage}-column")
+        else:
+            validations = counts[taken[0]] if taken else 0
+            loss = first(spellings(stage, "loss", bare), enough=max(2, validations / 2))
         others = [name for name in by_fold.values() if name not in (*taken, train, val)]
-        choice.columns[f"{stage}/loss"] = usual or stand_in(stage, others, counts, choice.notes)
-        accuracies = [*spellings(stage, "acc", bare=stage == "train"), *MORE_ACCURACIES[stage]]
+        choice.columns[f"{stage}/loss"] = loss or stand_in(stage, others, counts, choice.notes)
+        accuracies = [*spellings(stage, "acc", bare), *MORE_ACCURACIES[stage]]
         choice.columns[f"{stage}/acc"] = first(accuracies)
     if not (choice.columns["train/loss"] or choice.columns["val/loss"]):
         raise Failure("no loss; name the columns with --train-column and --val-column")
@@ -84,27 +76,18 @@ def choose(counts: dict[str, int], train: str | None, val: str | None) -> Choice
 
 def stand_in(stage: str, names: list[str], counts: dict[str, int], notes: list[str]) -> list[str]:
     """For a stage with no column that is plainly its loss. Whatever is decided is noted."""
-    own = [
-        name
-        for name in names
-        if (is_validation(name) if stage == "val" else words(name) & {*STAGES["train"]})
-    ]
-    if stage == "val" and not own:  # scored again and again, a "test" set is a validation set
-        own = [name for name in names if "test" in words(name) and counts[name] > 2]
+    own = list(filter(is_validation if stage == "val" else is_training, names))
+    if stage == "val" and not own:
+        own = [name for name in names if "test" in words(name) and counts[name] > MAX_TESTS]
     own = [name for name in own if "step" not in words(name)] or own
-    losses = [name for name in own if "loss" in fold(name)]
+    losses = losses_among(own)
     errors = [name for name in own if words(name) & ERRORS]
-    unstaged = [
-        name
-        for name in names
-        if "loss" in fold(name)
-        and not is_validation(name)
-        and not words(name) & {"test", *STAGES["train"]}
-    ]
     if found := losses or errors[:1]:
         notes.append(f"{stage}/loss is {' + '.join(found)}")
         return found
-    if unclear := [name for name in unstaged if fold(name) not in spellings("train", "loss", True)]:
+    unstaged = [name for name in losses_among(names) if not has_stage(name)]
+    train_names = spellings("train", "loss", bare=True)
+    if unclear := [name for name in unstaged if fold(name) not in train_names]:
         raise Failure(f"no {stage}/loss among {unclear}; name it with --{stage}-column")
     if own and stage == "val":
         notes.append(f"there is no validation loss, only {', '.join(own)}")

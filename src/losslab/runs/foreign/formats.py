@@ -17,13 +17,11 @@ from losslab.runs.foreign.sources import EVENTS, STAGE_WORDS, download_of
 
 # Numbers under each logged name. A cell is None where nothing was logged, as NaN is a value.
 Log: TypeAlias = pd.DataFrame
-NOTHING: Any = None
+NOTHING: Any = None  # typed so that numpy's functions accept it
 AFTER_HEADER = "after a header"  # a column that marks the rows before which the header came again
 SPLIT_COLUMNS = ("set", "split", "phase", "stage", "mode", "subset", "dataset")
-RUN, RUN_COLUMNS = (
-    "the run",
-    ("run", "run_id", "run_name", "model", "experiment", "trial", "fold", "seed"),
-)
+RUN = "the run"  # a column that names each row's run, in a file that holds several
+RUN_COLUMNS = ("run", "run_id", "run_name", "model", "experiment", "trial", "fold", "seed")
 NAME_COLUMNS = ("tag", "metric", "name", "key", "variable")
 WANDB_COLUMN = re.compile(r"(.+) - (.+?)(__MIN|__MAX)?")
 
@@ -40,12 +38,17 @@ def read_logs(paths: list[Path], named: list[str]) -> dict[str, Log]:
     log = read_csv(path, named)
     if RUN in log:
         return {str(run): rows.drop(columns=RUN) for run, rows in log.groupby(RUN, sort=False)}
+    return wandb_runs(log) or {"": log}
+
+
+def wandb_runs(log: Log) -> dict[str, Log]:
+    """W&B exports runs side by side, in columns that are called "<run> - <name>"."""
     runs: dict[str, dict[str, str]] = {}
     for column in log.columns:
         if (match := WANDB_COLUMN.fullmatch(column)) and not match[3]:
             runs.setdefault(match[1], {})[column] = match[2]
     shared = [column for column in log.columns if not WANDB_COLUMN.fullmatch(column)]
-    return {run: log[[*shared, *own]].rename(columns=own) for run, own in runs.items()} or {"": log}
+    return {run: log[[*shared, *own]].rename(columns=own) for run, own in runs.items()}
 
 
 def read_csv(path: Path, named: list[str]) -> Log:
@@ -53,19 +56,11 @@ def read_csv(path: Path, named: list[str]) -> Log:
         return is_known(name.rpartition(" - ")[2], named) or fold(name) in map(fold, named)
 
     def is_header(cells: set[str]) -> bool:
-        return any("loss" in cell for cell in cells) or not cells.isdisjoint(
-            [*map(fold, named), "value"]
-        )
+        return any("loss" in cell or cell in (*map(fold, named), "value") for cell in cells)
 
-    file = CsvFile(
-        path, is_header, "a loss column; name the columns with --train-column and --val-column"
-    )
-    frame = file.read()
-    if (epoch := file.column(*EPOCH)) is not None:  # not a total or a note. "3/10" is epoch 3
-        frame = frame[frame[epoch].str.match(r"\d|$").astype(bool)]
-        frame = frame.replace({epoch: r"/\d+$"}, {epoch: ""}, regex=True)
-    elif (first := file.column(*STEP)) is not None or len(frame):
-        frame = frame[~frame[first or 0].str.match(r"(?i)(total|sum|mean|average)\b").astype(bool)]
+    needed = "a loss column; name the columns with --train-column and --val-column"
+    file = CsvFile(path, is_header, needed)
+    frame = without_totals(file, file.read())
 
     def cells(at: int) -> np.ndarray:
         return np.where(is_empty(frame[at]), NOTHING, file.numbers(frame[at]))
@@ -77,23 +72,31 @@ def read_csv(path: Path, named: list[str]) -> Log:
     log = Log({name: cells(at) for name, at in wanted.items()}, frame.index, dtype=object)
     if names is not None and value is not None:
         log = spread(log, [file.header[value]], frame[names], "{label}", named)
-    if (split := file.column(*SPLIT_COLUMNS)) is not None and "train" in {
-        *map(str.lower, frame[split].str[:5])
-    }:
+    split = file.column(*SPLIT_COLUMNS)
+    if split is not None and any(label.lower().startswith("train") for label in frame[split]):
         measured = [name for name in log.columns if fold(name) not in (*EPOCH, *STEP)]
         log = spread(log, measured, frame[split], "{label}/{name}", named)
-    apart = [
-        at
-        for name in RUN_COLUMNS
-        if (at := file.column(name)) is not None and frame[at].nunique() > 1
-    ]
-    if apart:
-        log[RUN] = [
-            " ".join(cells)
-            for cells in zip(*(file.header[at] + "=" + frame[at] for at in apart), strict=True)
-        ]
-    log[AFTER_HEADER] = np.diff(np.searchsorted(file.header_lines, frame.index), prepend=0) > 0
+    if runs := run_names(file, frame):
+        log[RUN] = runs
+    headers_above = np.searchsorted(file.repeated_headers, frame.index)
+    log[AFTER_HEADER] = np.diff(headers_above, prepend=0) > 0
     return log
+
+
+def without_totals(file: CsvFile, frame: pd.DataFrame) -> pd.DataFrame:
+    """Drops the totals and notes that people add to a sheet."""
+    if (epoch := file.column(*EPOCH)) is not None:
+        frame = frame[frame[epoch].str.match(r"\d|$").astype(bool)]
+        return frame.replace({epoch: r"/\d+$"}, {epoch: ""}, regex=True)  # "3/10" is epoch 3
+    labels = frame[file.column(*STEP) or 0]
+    return frame[~labels.str.match(r"(?i)(total|sum|mean|average)\b").astype(bool)]
+
+
+def run_names(file: CsvFile, frame: pd.DataFrame) -> list[str]:
+    """Each row's run, such as "model=cnn seed=1". Empty if no column tells runs apart."""
+    places = [at for name in RUN_COLUMNS if (at := file.column(name)) is not None]
+    parts = [file.header[at] + "=" + frame[at] for at in places if frame[at].nunique() > 1]
+    return [" ".join(row) for row in zip(*parts, strict=True)]
 
 
 def spread(log: Log, measured: list[str], labels: pd.Series, pattern: str, named: list[str]) -> Log:
@@ -178,9 +181,8 @@ def read_download(path: Path) -> Iterator[Series]:
     else:
         file = CsvFile(path, {"step", "value"}.issubset, "Step and Value")
         frame = file.read()
-        steps, values = (
-            file.numbers(frame[file.column(key)]).tolist() for key in ("step", "value")
-        )
+        steps = file.numbers(frame[file.column("step")]).tolist()
+        values = file.numbers(frame[file.column("value")]).tolist()
         yield name, list(zip(steps, values, strict=True))
 
 
@@ -200,14 +202,10 @@ def read_events(path: Path, named: list[str]) -> list[Series]:
                 # `add_scalars` puts the tag in the folder's name already.
                 tag = value.tag.removeprefix("epoch_")
                 name = folder if fold(tag) in fold(folder) else f"{folder}/{tag}".lstrip("/")
-                if (
-                    is_known(name, named)
-                    and not value.tensor.tensor_shape.dim
-                    and not value.tensor.string_val
-                ):
-                    found.setdefault(name, []).append(
-                        (event.step, float(make_ndarray(value.tensor)))
-                    )
+                is_scalar = not (value.tensor.tensor_shape.dim or value.tensor.string_val)
+                if is_scalar and is_known(name, named):
+                    number = float(make_ndarray(value.tensor))
+                    found.setdefault(name, []).append((event.step, number))
     return list(found.items())
 
 
@@ -217,10 +215,11 @@ def from_series(series: list[Series]) -> Log:
     for name, points in series:
         run, before = 0, None
         for step, value in points:
-            run += before is not None and step <= points[0][0] < before
+            first_step = points[0][0]
+            if before is not None and step <= first_step < before:
+                run += 1
             rows.setdefault((run, step), {"step": step})[name] = value
             before = step
     names = ["step", *(name for name, _ in series)]
-    return Log(
-        {name: [rows[key].get(name) for key in sorted(rows)] for name in names}, dtype=object
-    )
+    ordered = [rows[key] for key in sorted(rows)]
+    return Log({name: [row.get(name) for row in ordered] for name in names}, dtype=object)

@@ -1,5 +1,6 @@
 """A log as histories of our own form: one for each run, with a row for each validation."""
 
+import math
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from losslab.runs.foreign.formats import AFTER_HEADER, NOTHING, Log, read_logs
 
 LOSSES = ["train/loss", "val/loss"]
 COUNTERS = ["epoch", "step"]
+MERGED_BY = {"epoch": "max", "step": "max", "lr": "first"}  # other columns by their mean
 NOT_A_NUMBER = np.inf  # for a logged NaN, which pandas would take for a gap
 
 
@@ -22,22 +24,22 @@ def read_records(
 ) -> list[Record]:
     records = []
     for name, log in read_logs(paths, [each for each in (train, val) if each]).items():
-        counts = {
-            str(column): int(np.not_equal(log[column].to_numpy(), NOTHING).sum()) for column in log
-        }
+        counts = {str(key): int(np.not_equal(log[key].to_numpy(), NOTHING).sum()) for key in log}
         try:
             choice = choose(counts, train, val)
         except Failure as error:
             raise Failure(f"{source}: {error if len(log) else 'no rows'}") from None
-        frame = pd.DataFrame(
-            {key: added(log, names) for key, names in choice.columns.items() if names}
-        )
+        columns = {key: added(log, names) for key, names in choice.columns.items() if names}
+        frame = pd.DataFrame(columns)
         frame[AFTER_HEADER] = log.get(AFTER_HEADER, False)
-        runs = list(split_runs(frame[frame.filter([*LOSSES, "lr"]).notna().any(axis=1)]))
+        has_values = frame.filter([*LOSSES, "lr"]).notna().any(axis=1)
+        runs = list(split_runs(frame[has_values]))
+        title = f"{source}: {name}" if name else source
         for number, run in enumerate(runs, start=1):
             rows, axis = to_rows(run)
-            label = source + f": {name}" * bool(name) + f", run {number}" * (len(runs) > 1)
-            records += [Record(label, rows, given_axis=axis, remarks=choice.notes)] * bool(rows)
+            if rows:
+                label = f"{title}, run {number}" if len(runs) > 1 else title
+                records.append(Record(label, rows, given_axis=axis, remarks=choice.notes))
     if not records:
         raise Failure(f"{source}: no rows with a loss")
     return records
@@ -46,9 +48,8 @@ def read_records(
 def added(log: Log, names: list[str]) -> pd.Series:
     cells = log[names].to_numpy()
     absent = np.equal(cells, NOTHING)
-    values = np.nan_to_num(
-        np.where(absent, 0, cells).astype(float), nan=NOT_A_NUMBER, posinf=np.inf, neginf=np.inf
-    )
+    values = np.where(absent, 0, cells).astype(float)
+    values[~np.isfinite(values)] = NOT_A_NUMBER
     return pd.Series(np.where(absent.all(axis=1), np.nan, values.sum(axis=1)), log.index)
 
 
@@ -64,12 +65,13 @@ def split_runs(frame: pd.DataFrame) -> Iterator[pd.DataFrame]:
         falls = (frame[counter].diff() < 0).sum()
         if falls > 1 or len(frame) == 2 or counters == [counter]:  # sorted by something else
             frame = frame.sort_values(counters, kind="stable")
-    places, kept = frame[counter].tolist(), list[int]()
+    places = frame[counter].tolist()
+    kept: list[int] = []  # the positions of the present run's rows
     for at, (place, after_header) in enumerate(zip(places, frame[AFTER_HEADER], strict=True)):
-        if kept and (
-            place < places[kept[-1]]
-            or (after_header and place == places[kept[0]] == places[kept[-1]])
-        ):
+        went_back = kept and place < places[kept[-1]]
+        # After a run of a single epoch the counter cannot go back, so only the header tells.
+        began_again = kept and after_header and place == places[kept[0]] == places[kept[-1]]
+        if went_back or began_again:
             if place <= places[kept[0]]:
                 yield frame.iloc[kept]
                 kept = []
@@ -81,12 +83,7 @@ def split_runs(frame: pd.DataFrame) -> Iterator[pd.DataFrame]:
 
 def to_rows(run: pd.DataFrame) -> tuple[list[Row], Axis]:
     run = without_final_validation(run.drop(columns=AFTER_HEADER))
-    # The rows that mark out the history: validations, or else train values
-    marked = run[
-        next(
-            (key for key in LOSSES[::-1] if key in run and run[key].notna().any()), run.columns[-1]
-        )
-    ].notna()
+    marked = marks_history(run)
     marks = run[marked]
     if "step" in run and "epoch" not in run and (marks["step"].diff()[1:] == 1).all():
         run = run.rename(columns={"step": "epoch"})  # as TensorBoard has a value an epoch
@@ -100,19 +97,28 @@ def to_rows(run: pd.DataFrame) -> tuple[list[Row], Axis]:
         run, groups = run[groups < len(marks)], groups[groups < len(marks)]
     else:
         groups = run.get("epoch", run.get("step", run.index)).to_numpy()
-    how = {key: "max" if key in COUNTERS else "first" if key == "lr" else "mean" for key in run}
-    table = (
-        run.groupby(groups).agg(how).dropna(subset=[key for key in LOSSES if key in run], how="all")
-    )
+    table = run.groupby(groups).agg({key: MERGED_BY.get(key, "mean") for key in run})
+    table = table.dropna(subset=[key for key in LOSSES if key in run], how="all")
     if "epoch" not in table:
         table["epoch"] = 0 if "step" in table else range(len(table))
     axis: Axis = "step" if by_step or ("epoch" not in run and "step" in run) else "epoch"
-    table = table if has_steps or axis == "step" else table.drop(columns="step", errors="ignore")
-    rows = [
-        {k: int(v) if k in COUNTERS and v % 1 == 0 else v for k, v in row.items() if v == v}
-        for row in table.to_dict("records")
-    ]
-    return rows, axis
+    if axis == "epoch" and not has_steps:
+        table = table.drop(columns="step", errors="ignore")
+    return [as_row(cells) for cells in table.to_dict("records")], axis
+
+
+def marks_history(run: pd.DataFrame) -> pd.Series:
+    """Which of the log's rows each end one of ours: validations, or else train values."""
+    for key in ("val/loss", "train/loss"):
+        if key in run and run[key].notna().any():
+            return run[key].notna()
+    return run[run.columns[-1]].notna()
+
+
+def as_row(cells: Row) -> Row:
+    """Without the gaps, and with whole counters as ints."""
+    row = {key: value for key, value in cells.items() if not math.isnan(value)}
+    return row | {key: int(row[key]) for key in COUNTERS if key in row and row[key] % 1 == 0}
 
 
 def without_final_validation(run: pd.DataFrame) -> pd.DataFrame:

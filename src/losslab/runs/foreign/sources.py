@@ -25,9 +25,7 @@ def find_logs(path: str) -> list[str]:
     """Under a folder that holds none of our runs: event folders, and files with well-known names."""
     found: dict[str, None] = {}
     for folder, children, files in os.walk(path):
-        children[:] = sorted(
-            child for child in children if not child.startswith((".", "checkpoint-"))
-        )
+        children[:] = sorted(name for name in children if not name.startswith((".", "checkpoint-")))
         known = [name for name in sorted(files) if name in LOG_NAMES or download_of(Path(name))]
         found |= dict.fromkeys(str(Path(folder, name)) for name in known)
         if not known and any(EVENTS in name for name in files):
@@ -41,7 +39,6 @@ def grouped(sources: list[str]) -> dict[str, list[Path]]:
     groups: dict[object, list[str]] = {}
     for source in sources:
         download = download_of(Path(source))
-        groups.setdefault((Path(source).parent, download[0]) if download else source, []).append(
-            source
-        )
+        run = (Path(source).parent, download[0]) if download else source
+        groups.setdefault(run, []).append(source)
     return {names[0]: [*map(Path, names)] for names in groups.values()}
