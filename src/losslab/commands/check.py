@@ -6,6 +6,7 @@ import tempfile
 from contextlib import redirect_stdout
 from dataclasses import asdict
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from losslab.commands.hydra_main import run_hydra
 from losslab.config import Config
@@ -13,55 +14,58 @@ from losslab.config.settings import check, resolve
 from losslab.console import printable
 from losslab.errors import Failure, require
 
+if TYPE_CHECKING:
+    from losslab.checks.run import Report
+
 CHART = Path("range_test.png")
 
 
 def main(arguments: list[str]) -> None:
-    as_json, configs = "--json" in arguments, list[Config]()
-    sweeps = {"-m", "--multirun"} & {*arguments} or any(
-        each.startswith("search=") for each in arguments
-    )
-    require(not sweeps, "check takes the settings of one run, not a sweep")
-    arguments = [
-        each for each in arguments if each != "--json" and not each.startswith("hydra.run.dir=")
-    ]
-    with tempfile.TemporaryDirectory() as folder:  # Hydra makes the run's folder in any case
-        # Beside the user's, as Hydra wants all overrides in one stretch.
-        at = next(
-            (n for n, each in enumerate(arguments) if "=" in each and each[0] != "-"),
-            len(arguments),
-        )
-        arguments.insert(at, f"hydra.run.dir='{folder}'")
-        run_hydra(lambda cfg: configs.append(resolve(cfg)), arguments)
-    if not configs:  # --help or --cfg
+    config = composed([each for each in arguments if each != "--json"])
+    if config is None:
         return
-    check(configs[0])
+    check(config)
     from losslab.checks.run import run_probes  # imports torch
 
     with redirect_stdout(sys.stderr):  # whatever the module prints
-        report = run_probes(configs[0])
-    if as_json:
-        print(
-            json.dumps(
-                {
-                    "findings": [*map(asdict, report.findings)],
-                    "suggested_lr": report.suggested_lr,
-                    "skipped": report.skipped,
-                },
-                indent=2,
-            )
-        )
+        report = run_probes(config)
+    if "--json" in arguments:
+        print_json(report)
     else:
-        lines = [f"{each.kind}: {each.evidence}\n  {each.suggestion}" for each in report.findings]
-        lines = lines or ["no findings"]
-        lines += [f"skipped {name}: {reason}" for name, reason in report.skipped.items()]
-        if (trials := report.trials) and report.suggested_lr:
-            from losslab.plots.rates import range_figure
-            from losslab.plots.style import save_figure
-
-            marks = {"configured": trials.configured, "suggested": report.suggested_lr}
-            save_figure(range_figure(trials.losses, trials.start, trials.steps, marks), CHART)
-            lines.append(f"suggested rate: {report.suggested_lr:g}, chart: {CHART}")
-        print(printable("\n".join(lines)))
+        print_text(report)
     if report.findings:
         raise SystemExit(Failure.exit_status)
+
+
+def composed(arguments: list[str]) -> Config | None:
+    """The config that `train` would run. None after --help or --cfg, which Hydra answers."""
+    is_sweep = any(each in ("-m", "--multirun") or each.startswith("search=") for each in arguments)
+    require(not is_sweep, "check takes the settings of one run, not a sweep")
+    arguments = [each for each in arguments if not each.startswith("hydra.run.dir=")]
+    overrides = [at for at, each in enumerate(arguments) if "=" in each and each[0] != "-"]
+    configs: list[Config] = []
+    with tempfile.TemporaryDirectory() as folder:  # Hydra makes the run's folder in any case
+        # Next to the user's overrides, as Hydra wants them all in one stretch.
+        arguments.insert(min(overrides, default=len(arguments)), f"hydra.run.dir='{folder}'")
+        run_hydra(lambda cfg: configs.append(resolve(cfg)), arguments)
+    return configs[0] if configs else None
+
+
+def print_json(report: "Report") -> None:
+    findings = [asdict(finding) for finding in report.findings]
+    content = {"findings": findings, "suggested_lr": report.suggested_lr, "skipped": report.skipped}
+    print(json.dumps(content, indent=2))
+
+
+def print_text(report: "Report") -> None:
+    """Also saves the range test's chart."""
+    lines = [finding.text("\n  ") for finding in report.findings] or ["no findings"]
+    lines += [f"skipped {name}: {reason}" for name, reason in report.skipped.items()]
+    if (trials := report.trials) and report.suggested_lr:
+        from losslab.plots.rates import range_figure
+        from losslab.plots.style import save_figure
+
+        marks = {"configured": trials.configured, "suggested": report.suggested_lr}
+        save_figure(range_figure(trials.losses, trials.start, trials.steps, marks), CHART)
+        lines.append(f"suggested rate: {report.suggested_lr:g}, chart: {CHART}")
+    print(printable("\n".join(lines)))

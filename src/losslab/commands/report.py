@@ -54,7 +54,8 @@ def find_sources(path: str | Path) -> Iterator[str]:
             yield folder
         elif run.history_file.name in files:  # from the callbacks alone, in a notebook
             yield str(run.history_file)
-        children[:] = sorted((c for c in children if c[0] != "."), key=lambda c: (len(c), c))
+        visible = [name for name in children if not name.startswith(".")]
+        children[:] = sorted(visible, key=lambda name: (len(name), name))  # job 2 before job 10
 
 
 def report(sources: list[str], out: Path | None, *columns: str | None) -> list[Record]:
@@ -75,7 +76,9 @@ def report(sources: list[str], out: Path | None, *columns: str | None) -> list[R
         from losslab.plots.style import save_figure
 
         groups = rank(records)
-        show(groups, records)
+        print_table(groups, records)
+        print_findings(records)
+        sys.stdout.flush()
         write_text(out / "summary.csv", csv_text(table(groups, for_file=True)))
         save_figure(comparison_figure(groups), out / "comparison.png")
         log.info("saved %s and %s", out / "summary.csv", out / "comparison.png")
@@ -136,39 +139,41 @@ def table(groups: list[Group], for_file: bool) -> list[list[Any]]:
                 spread = "" if deviation is None else f" ± {deviation:.2g}"
                 row[name] = None if mean is None else f"{mean:.4g}{spread}"
         sources = [record.source for record in group.records]
-        shown = sources if for_file else [sources[0] + " ..." * (len(sources) > 1)]
-        rows.append(row | {"status": group.status, "findings": group.findings})
-        rows[-1]["source"] = "; ".join(shown)
+        source = "; ".join(sources) if for_file or len(sources) == 1 else f"{sources[0]} ..."
+        rows.append(row | {"status": group.status, "findings": group.findings, "source": source})
     return [list(rows[0]), *(list(row.values()) for row in rows)]
 
 
 def cell_text(cell: object) -> str:
-    """summary.csv has a setting's every digit."""
+    """For the terminal, with floats rounded. summary.csv keeps every digit."""
     if isinstance(cell, float):
         cell = float(f"{cell:.6g}")
     return "" if cell is None else printable(str(cell))
 
 
-def show(groups: list[Group], records: list[Record]) -> None:
+def print_table(groups: list[Group], records: list[Record]) -> None:
     rows = table(groups, for_file=False)
     cells = [[cell_text(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     metric = printable(ranking_monitor(records).metric)
-    folds = ", and for folds at the best of their mean curve" * any(
-        group.is_cross_validation for group in groups
-    )
-    print(f"Ranked by {metric} at each run's best {shared_axis(records)}{folds}")
+    heading = f"Ranked by {metric} at each run's best {shared_axis(records)}"
+    if any(group.is_cross_validation for group in groups):
+        heading += ", and for folds at the best of their mean curve"
+    print(heading)
     for row in cells:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def print_findings(records: list[Record]) -> None:
     for record in records:
-        notes = [f"{f.kind}: {f.evidence}. {f.suggestion}" for f in record.findings]
-        if len(records) <= MAX_DETAILED and (notes or record.rows):
-            lines = [*(notes or ["no findings"] * (not record.note)), *filter(None, [record.note])]
-            print(printable("\n  ".join([f"\n{record.source}", *lines])))
+        if len(records) <= MAX_DETAILED and record.rows:
+            lines = [finding.text() for finding in record.findings]
+            if record.note:
+                lines.append(record.note)
+            print(printable("\n  ".join([f"\n{record.source}", *(lines or ["no findings"])])))
         elif record.remarks:
             print(printable(f"{record.source}: {'; '.join(record.remarks)}"))
     judged = [record for record in records if record.rows and record.status != "pruned"]
     short = sum(1 for record in judged if too_short(record.rows))
     if short and len(records) > MAX_DETAILED:
         print(f"\n{short} of {len(records)} histories are too short to judge")
-    sys.stdout.flush()
