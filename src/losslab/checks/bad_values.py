@@ -3,11 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-import torch
-
 from losslab.analysis.findings import Finding
-from losslab.checks.lab import Lab, size_of
-from losslab.checks.trace import BINARY_LOSSES, CLASS_LOSSES, same_values
+from losslab.checks.lab import Lab, joined, size_of
+from losslab.checks.trace import BINARY_LOSSES, CLASS_LOSSES, Trace, same_values
 from losslab.data.contents import tensors_in
 
 OVERFLOWING = 1e4  # outputs this large are the signal probe's business
@@ -20,29 +18,35 @@ def probe(lab: Lab) -> Iterator[Finding]:
             return
     if evidence := labels_out_of_range(lab) or tokens_out_of_range(lab):
         yield Finding("bad_values", evidence, "Number them from 0, or make the layer that large")
-    elif lab.first.first_nan and not (lab.first.loss is not None and lab.first.loss.isfinite()):
-        if all(
-            size_of(layer.output) < OVERFLOWING
-            for layer in lab.first.layers
-            if layer.output.isfinite().all()
-        ):
-            evidence = f"the batch is finite, and the step's first NaN or infinity comes from {lab.first.first_nan}"
-            yield Finding("bad_values", evidence, "Keep that function's argument in its range")
+    elif evidence := made_by_step(lab.first):
+        yield Finding("bad_values", evidence, "Keep that function's argument in its range")
+
+
+def made_by_step(trace: Trace) -> str | None:
+    if not trace.first_nan or trace.has_finite_loss:
+        return None
+    outputs = [layer.output for layer in trace.layers if layer.output.isfinite().all()]
+    if any(size_of(output) >= OVERFLOWING for output in outputs):
+        return None
+    return f"the batch is finite, and the step's first NaN or infinity comes from {trace.first_nan}"
 
 
 def not_finite(lab: Lab, split: str, batches: list[Any]) -> str | None:
-    before = 0
+    before = 0  # samples in the earlier batches
     for batch in batches:
         for place, x in enumerate(tensors_in(batch)):
             # A mask may hold minus infinity on purpose.
             is_data = place in (lab.input_place, lab.target_place)
-            if x.dim() and (bad := ~x.isfinite() if is_data else x.isnan()).any():
-                if (loss := lab.trace(batch).loss) is not None and loss.isfinite():
-                    return None  # the step deals with them
-                where = bad.nonzero()[0].tolist()
-                what = "the target" if place == lab.target_place else "the input"
-                what += f"'s {lab.column(where[-1], x.shape[-1])}" if x.dim() in (2, 3) else ""
-                return f"{what} is {x[(*where,)].item()} in {split} sample {before + where[0]}, as loaded"
+            bad = ~x.isfinite() if is_data else x.isnan()
+            if not x.dim() or not bad.any():
+                continue
+            if lab.trace(batch).has_finite_loss:
+                return None  # the step deals with them
+            where = tuple(bad.nonzero()[0].tolist())
+            what = "the target" if place == lab.target_place else "the input"
+            if x.dim() in (2, 3):
+                what += f"'s {lab.column(where[-1], x.shape[-1])}"
+            return f"{what} is {x[where].item()} in {split} sample {before + where[0]}, as loaded"
         before += len(tensors_in(batch)[lab.input_place])
     return None
 
@@ -59,24 +63,30 @@ def labels_out_of_range(lab: Lab) -> str | None:
         targets = [call.target]
         if lab.target_place is not None and same_values(call.target, lab.targets(lab.train)[0]):
             targets = lab.targets(lab.train + lab.val)
-        values = torch.cat([each.flatten() for each in targets])
-        if top and len(bad := values[((values < 0) | (values > top)) & (values != call.ignored)]):
-            return f"{len(bad)} labels, such as {bad[0].item():g}, lie outside the 0 to {top} that {call.name} takes here"
+        values = joined(targets)
+        bad = values[((values < 0) | (values > top)) & (values != call.ignored)]
+        if top and len(bad):
+            return (
+                f"{len(bad)} labels, such as {bad[0].item():g}, lie outside the 0 to {top} "
+                f"that {call.name} takes here"
+            )
     return None
 
 
 def tokens_out_of_range(lab: Lab) -> str | None:
-    # The batches with the highest and the lowest value, as the first need not hold either
-    inputs = lab.inputs(batches := lab.train + lab.val)
+    batches = lab.train + lab.val
+    inputs = lab.inputs(batches)
     if inputs[0].is_floating_point() and not lab.first.error:
         return None
-    ends = [
-        pick(range(len(inputs)), key=lambda at: float(end(inputs[at])))
-        for pick, end in ((max, torch.max), (min, torch.min))
-    ]
-    for trace in (lab.first, *(lab.trace(batches[at]) for at in ends)):
+    # The first batch need hold neither the highest token nor the lowest.
+    highest = max(range(len(inputs)), key=lambda at: float(inputs[at].max()))
+    lowest = min(range(len(inputs)), key=lambda at: float(inputs[at].min()))
+    for trace in (lab.first, lab.trace(batches[highest]), lab.trace(batches[lowest])):
         name, arguments = trace.last_call
         if trace.error and name.startswith("embedding") and len(arguments) > 1:
             tokens, table = arguments[:2]
-            return f"tokens run from {tokens.min()} to {tokens.max()}, and their embedding has {len(table)} rows"
+            return (
+                f"tokens run from {tokens.min()} to {tokens.max()}, "
+                f"and their embedding has {len(table)} rows"
+            )
     return None

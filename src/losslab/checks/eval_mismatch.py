@@ -11,12 +11,18 @@ from losslab.checks.lab import Lab, Skipped, size_of
 from losslab.checks.trace import VALUE_LOSSES, Trace, same_values
 from losslab.checks.trials import loss_on, trials_of
 
-MIN_ROWS, MAX_BATCHES, MAX_COLUMNS, MAX_VALUES = 24, 8, 48, 50_000
-SHIFT, RATIO = 0.75, 1.8  # for the middle column: in training's deviations, and of them
+MIN_ROWS, MAX_BATCHES = 24, 8  # that are compared
+MAX_COLUMNS = 48  # more are pixels or the like, and count as one
+MAX_VALUES = 50_000  # of each column, from each batch
+# A column's mean may shift by this many of training's standard deviations, and its standard
+# deviation may change by this ratio:
+SHIFT, RATIO = 0.75, 1.8  # for the median column
 ONE_SHIFT, ONE_RATIO = 6, 20  # for any one column
-DIFFERS = 1e-4  # of the outputs' size
-WORSE_THAN_UNTRAINED, LEARNT_WELL = 1.2, 0.6  # of the untrained model's loss
+DIFFERS = 1e-4  # of the size of a layer's input
+WORSE_THAN_UNTRAINED, LEARNT_WELL = 1.2, 0.6  # times the untrained model's loss
 SAME_STEPS = "Prepare both splits by the same steps, with the training data's statistics"
+NOT_RANDOM = "Make it depend on self.training, or keep it to the training data"
+SAME_ORDER = "Number the classes, and order the inputs, alike in both splits"
 
 
 def probe(lab: Lab) -> Iterator[Finding]:
@@ -27,17 +33,9 @@ def probe(lab: Lab) -> Iterator[Finding]:
     if evidence := other_scale(lab):
         yield Finding("eval_mismatch", evidence, SAME_STEPS)
     elif evidence := random_outputs(lab) or random_inputs(lab):
-        yield Finding(
-            "eval_mismatch",
-            evidence,
-            "Make it depend on self.training, or keep it to the training data",
-        )
+        yield Finding("eval_mismatch", evidence, NOT_RANDOM)
     elif evidence := other_meaning(lab):
-        yield Finding(
-            "eval_mismatch",
-            evidence,
-            "Number the classes, and order the inputs, alike in both splits",
-        )
+        yield Finding("eval_mismatch", evidence, SAME_ORDER)
 
 
 def validation_trace(lab: Lab, batch: Any, seed: int = 0) -> Trace:
@@ -61,7 +59,7 @@ def seen_by_model(traces: Iterator[Trace]) -> dict[str, Tensor]:
 
 
 def as_columns(x: Tensor) -> Tensor:
-    """A table's or a sequence's features, or a picture's channels. Pixels in a row are one."""
+    """A table's or a sequence's features, or a picture's channels."""
     x = x.movedim(1, -1) if x.dim() > 3 else x
     return x.reshape(-1, x.shape[-1] if x.dim() > 1 and x.shape[-1] <= MAX_COLUMNS else 1)
 
@@ -79,25 +77,26 @@ def other_scale(lab: Lab) -> str | None:
     for name, x in ours.items():
         if (y := theirs.get(name)) is None or x.shape[1] != y.shape[1]:
             continue
-        # Only columns with many values: a rare flag's deviation says nothing.
-        rich = torch.tensor(
-            [len(column.unique()) > MIN_ROWS / 2 for column in x.T], device=x.device
-        )
-        if not rich.any():
-            continue
-        shift = ((y.mean(0) - x.mean(0)).abs() / x.std(0))[rich]
-        ratio = (y.std(0) / x.std(0)).log().abs().exp()[rich]
-        if (
-            shift.median() > SHIFT
-            or ratio.median() > RATIO
-            or shift.max() > ONE_SHIFT
-            or ratio.max() > ONE_RATIO
-        ):
-            at = int(rich.nonzero()[(shift / SHIFT + ratio / RATIO).argmax()])
-            where = f"{lab.column(at, x.shape[1])} of " * (x.shape[1] > 1)
-            both = [f"{each[:, at].mean():.3g} ± {each[:, at].std():.3g}" for each in (x, y)]
-            return f"{where}{name} is {both[0]} in training, and {both[1]} in validation"
+        if (at := most_changed_column(x, y)) is not None:
+            what = f"{lab.column(at, x.shape[1])} of {name}" if x.shape[1] > 1 else name
+            train, val = (f"{each[:, at].mean():.3g} ± {each[:, at].std():.3g}" for each in (x, y))
+            return f"{what} is {train} in training, and {val} in validation"
     return None
+
+
+def most_changed_column(train: Tensor, val: Tensor) -> int | None:
+    """None if the two are on the same scale. Both are (rows, columns)."""
+    # Only columns with many values: a rare flag's deviation says nothing.
+    rich = [at for at, column in enumerate(train.T) if len(column.unique()) > MIN_ROWS / 2]
+    if not rich:
+        return None
+    shift = ((val.mean(0) - train.mean(0)).abs() / train.std(0))[rich]
+    ratio = (val.std(0) / train.std(0)).log().abs().exp()[rich]
+    most_changed = shift.median() > SHIFT or ratio.median() > RATIO
+    one_changed = shift.max() > ONE_SHIFT or ratio.max() > ONE_RATIO
+    if not (most_changed or one_changed):
+        return None
+    return rich[int((shift / SHIFT + ratio / RATIO).argmax())]
 
 
 def random_outputs(lab: Lab) -> str | None:
@@ -107,22 +106,26 @@ def random_outputs(lab: Lab) -> str | None:
     if one.prediction is None or other.prediction is None or lab.target_place is None:
         return None
     # A generative model draws on purpose, and its target is no label.
-    supervised = any(same_values(call.target, lab.targets(lab.val)[0]) for call in one.losses)
     x, y = lab.inputs(lab.val)[0], lab.targets(lab.val)[0]
-    if supervised and not (y.is_floating_point() and y.numel() == x.numel()):
-        for a, b in zip(one.layers, other.layers, strict=False):
-            if a.input.shape == b.input.shape and size_of(
-                a.input.float() - b.input.float()
-            ) > DIFFERS * size_of(a.input):
+    supervised = any(same_values(call.target, y) for call in one.losses)
+    if not supervised or (y.is_floating_point() and y.numel() == x.numel()):
+        return None
+    for a, b in zip(one.layers, other.layers, strict=False):
+        if a.input.shape == b.input.shape:
+            if size_of(a.input.float() - b.input.float()) > DIFFERS * size_of(a.input):
                 return f"the same validation batch reaches {a.name} differently each time"
     return None
 
 
 def random_inputs(lab: Lab) -> str | None:
-    first, again = lab.val[:1], lab.read_validation(limit=1)
-    if lab.target_place is not None and same_values(*lab.targets(first + again)):
-        if len(lab.targets(first)[0].unique()) > 1 and not same_values(*lab.inputs(first + again)):
-            return "the first validation batch has the same targets each time, and other inputs"
+    twice = lab.val[:1] + lab.read_validation(limit=1)
+    if lab.target_place is None:
+        return None
+    targets = lab.targets(twice)
+    # A shuffled loader gives other inputs too, which only targets that vary can reveal.
+    same_samples = same_values(*targets) and len(targets[0].unique()) > 1
+    if same_samples and not same_values(*lab.inputs(twice)):
+        return "the first validation batch has the same targets each time, and other inputs"
     return None
 
 
@@ -134,15 +137,15 @@ def other_meaning(lab: Lab) -> str | None:
         return None
     if not trials.held_back:
         return None
-    losses = []
-    for weights in (None, trials.weights):
-        lab.reset(weights)
-        losses.append(loss_on(lab, spaced(lab.val)))
+    lab.reset()
+    val_before = loss_on(lab, spaced(lab.val))
+    lab.reset(trials.weights)
+    val_after = loss_on(lab, spaced(lab.val))
     lab.reset()
     after = trials.losses[trials.best]
-    if after < LEARNT_WELL * trials.start and losses[1] > WORSE_THAN_UNTRAINED * losses[0]:
+    if after < LEARNT_WELL * trials.start and val_after > WORSE_THAN_UNTRAINED * val_before:
         return (
             f"a short training takes the loss from {trials.start:.3g} to {after:.3g} on other "
-            f"training samples, and from {losses[0]:.3g} to {losses[1]:.3g} in validation"
+            f"training samples, and from {val_before:.3g} to {val_after:.3g} in validation"
         )
     return None

@@ -36,20 +36,18 @@ class Lab:
         self.info = DataInfo.of(declared(trainer).datamodule)
         self.train = self.read(CombinedLoader(trainer.train_dataloader, "max_size_cycle"))
         self.val = self.read_validation()
-        self.first = self.trace(
-            self.train[0], detailed=True
-        )  # which also gives lazy layers their shape
+        # This step also gives lazy layers their shape, so it comes before the weights are copied.
+        self.first = self.trace(self.train[0], detailed=True)
         self.start = copy.deepcopy(module.state_dict())
         self.optimizer_states = [copy.deepcopy(each.state_dict()) for each in trainer.optimizers]
-        self.trials: Any = None  # see trials.py
+        self.trials: Any = None  # filled in by `trials_of`, the first time that a probe asks
 
     def read(self, loader: CombinedLoader, limit: int = MAX_BATCHES) -> list[Any]:
         """The first batches, as the step gets them."""
         batches, values, deadline = [], 0, time.monotonic() + MAX_SECONDS
         for batch, _, _ in loader:
-            batch = self.module._on_before_batch_transfer(
-                self.trainer.precision_plugin.convert_input(batch)
-            )
+            batch = self.trainer.precision_plugin.convert_input(batch)
+            batch = self.module._on_before_batch_transfer(batch)
             batches.append(copied(self.trainer.strategy.batch_to_device(batch)))
             values += sum(each.numel() for each in tensors_in(batch))
             if len(batches) >= limit or values > MAX_VALUES or time.monotonic() > deadline:
@@ -77,15 +75,15 @@ class Lab:
 
     def step(self, batch: Any, hook: str = "training_step") -> Tensor | None:
         """The loss that the step returns."""
-        step, self.module._current_fx_name = getattr(self.module, hook), hook
+        step = getattr(self.module, hook)
+        # `self.log` needs to know which hook and which batch it is called in.
+        self.module._current_fx_name = hook
         self.trainer._logger_connector.on_batch_start(batch)
-        wanted = [
-            each
-            for each in inspect.signature(step).parameters.values()
-            if each.default is each.empty
-        ]
+        parameters = inspect.signature(step).parameters.values()
+        required = sum(each.default is each.empty for each in parameters)
+        arguments = (copied(batch), 0, 0)  # batch, batch_idx, dataloader_idx
         with self.trainer.precision_plugin.train_step_context():
-            output = step(*(copied(batch), 0, 0)[: max(1, len(wanted))])
+            output = step(*arguments[: max(1, required)])
         loss = output.get("loss") if isinstance(output, dict) else output
         return loss if isinstance(loss, Tensor) and loss.numel() == 1 else None
 
@@ -103,8 +101,7 @@ class Lab:
 
     def evaluate(self, batch: Any, seed: int = 0) -> Trace:
         """The training step in evaluation mode, where nothing should be random or shared."""
-        if not self.module.automatic_optimization:
-            raise Skipped("the module steps its own optimizers")
+        self.require_automatic_optimization()
         with self.validating():
             self.trainer.training = True
             return self.trace(batch, seed=seed)
@@ -120,6 +117,15 @@ class Lab:
         if self.first.error:
             raise Skipped("the step fails")
 
+    def require_automatic_optimization(self) -> None:
+        if not self.module.automatic_optimization:
+            raise Skipped("the module steps its own optimizers")
+
+    def require_known_loss(self) -> None:
+        if not self.first.losses:
+            self.require_step()
+            raise Skipped("the loss is none of torch's, nor a difference from the targets")
+
     # Which tensor of a batch is which
 
     @cached_property
@@ -130,23 +136,23 @@ class Lab:
 
     @cached_property
     def target_place(self) -> int | None:
-        if self.reconstructs:
-            return None
+        """Among a batch's tensors: the one that the loss gets, or else the last."""
         tensors = tensors_in(self.train[0])
+        if self.reconstructs or len(tensors) < 2:
+            return None
         for call in self.first.losses[:1]:
-            for place in range(len(tensors))[::-1]:
+            for place in reversed(range(len(tensors))):
                 if same_values(call.target, tensors[place]):
-                    return place if len(tensors) > 1 else None
-        return len(tensors) - 1 if len(tensors) > 1 else None
+                    return place
+        return len(tensors) - 1
 
     @cached_property
     def input_place(self) -> int:
         tensors = tensors_in(self.train[0])
         if not tensors:
             raise Skipped("a batch holds no tensor")
-        largest = largest_tensor(
-            [each for at, each in enumerate(tensors) if at != self.target_place]
-        )
+        others = [each for at, each in enumerate(tensors) if at != self.target_place]
+        largest = largest_tensor(others)
         return next(at for at, each in enumerate(tensors) if each is largest)
 
     def inputs(self, batches: list[Any]) -> list[Tensor]:
@@ -170,6 +176,10 @@ class Lab:
 
 def copied(batch: Any) -> Any:
     return apply_to_collection(batch, Tensor, lambda each: each.detach().clone(), allow_frozen=True)
+
+
+def joined(tensors: list[Tensor]) -> Tensor:
+    return torch.cat([each.flatten() for each in tensors])
 
 
 def size_of(x: Tensor) -> float:

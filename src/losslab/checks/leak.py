@@ -3,23 +3,26 @@
 from collections.abc import Iterator
 
 import torch
+from torch import Tensor
 
 from losslab.analysis.findings import Finding
 from losslab.checks.lab import Lab, Skipped
 from losslab.data.contents import row_ids
 
-SHARED, MIN_SHARED = 0.02, 3  # of the validation samples
-CHANCE = 4  # times the share of discrete training samples that repeat: as many may match anyway
-MIN_ROWS, MAX_CLASSES = 30, 100
-GIVES_AWAY = 0.996  # of a numeric target's variance
-SEPARATES = 0.97  # of a column's variance, by the class
+SHARED, MIN_SHARED = 0.02, 3  # a leak has this share of the validation samples, and this many
+# Small samples of few values can match by chance: up to this multiple of the share of the training
+# samples that repeat.
+SMALL_SAMPLE, CHANCE = 100, 4
+MIN_ROWS = 30
+MAX_CLASSES, MIN_PER_CLASS = 100, 5  # otherwise a target counts as numeric
+GIVES_AWAY = 0.996  # the share of a column's variance that a numeric target explains
+SEPARATES = 0.97  # or that the class does
 
 
 def probe(lab: Lab) -> Iterator[Finding]:
     if evidence := shared_samples(lab):
-        yield Finding(
-            "leak", evidence, "Split once, with copies on one side, and before any oversampling"
-        )
+        suggestion = "Split once, with copies on one side, and before any oversampling"
+        yield Finding("leak", evidence, suggestion)
     elif evidence := target_in_inputs(lab):
         yield Finding("leak", evidence, "Leave it out of the inputs, or shift the targets")
     elif not lab.val:
@@ -30,12 +33,15 @@ def shared_samples(lab: Lab) -> str | None:
     trained = [each for x in lab.inputs(lab.train) for each in row_ids(x)]
     held_out = [each for x in lab.inputs(lab.val) for each in row_ids(x)]
     known, x = set(trained), lab.inputs(lab.train)[0]
-    discrete = len(x.unique()) < x.numel() / 2 and x[0].numel() < MAX_CLASSES
-    by_chance = CHANCE * (1 - len(known) / len(trained)) * discrete
+    discrete = len(x.unique()) < x.numel() / 2 and x[0].numel() < SMALL_SAMPLE
+    by_chance = CHANCE * (1 - len(known) / len(trained)) if discrete else 0
     shared = [number for number, each in enumerate(held_out) if each in known]
     if len(shared) < max(MIN_SHARED, (SHARED + by_chance) * len(held_out)):
         return None
-    return f"{len(shared)} of {len(held_out)} validation samples are in the training set, such as {shared[:3]}"
+    return (
+        f"{len(shared)} of {len(held_out)} validation samples are in the training set, "
+        f"such as {shared[:3]}"
+    )
 
 
 def target_in_inputs(lab: Lab) -> str | None:
@@ -45,34 +51,40 @@ def target_in_inputs(lab: Lab) -> str | None:
     if lab.target_place is None:
         return None
     y = lab.targets(lab.train)
-    if (
-        any(each.shape[1:] != x[0].shape[1:] for each in x)
-        or x[0].dim() not in (2, 3)
-        or y[0].numel() != len(x[0])
-    ):
+    same_shapes = all(each.shape[1:] == x[0].shape[1:] for each in x)
+    one_target_each = y[0].numel() == len(x[0])
+    if not (same_shapes and one_target_each and x[0].dim() in (2, 3)):
         return None
     rows, target = torch.cat(x).double(), torch.cat(y).flatten().double()
     if len(rows) < MIN_ROWS or rows[0].numel() == 1 or not target.std() > 0:
         return None
-    if (
-        rows.dim() == 3 or not x[0].is_floating_point()
-    ):  # a series is like its last value, so ask more
+    if rows.dim() == 3 or not x[0].is_floating_point():
+        # A series is always close to its next value, so only an exact copy counts.
         matches = (rows.flatten(1) == target[:, None]).all(0).nonzero()
         return f"value {matches[0].item()} of each sample is its target" if len(matches) else None
+    if (at := telling_column(rows, target)) is not None:
+        return f"the input's {lab.column(at, rows.shape[1])} alone gives the target away"
+    return None
+
+
+def telling_column(rows: Tensor, target: Tensor) -> int | None:
+    """One that says nearly all about the target. `rows` is (samples, columns)."""
     centred = rows - rows.mean(0)
     classes, members = target.unique(return_inverse=True)
-    if len(classes) <= min(MAX_CLASSES, len(rows) / 5):
+    if len(classes) <= min(MAX_CLASSES, len(rows) / MIN_PER_CLASS):
         sums = torch.zeros(len(classes), rows.shape[1]).to(rows).index_add_(0, members, centred)
         explained, least = (sums.square() / members.bincount()[:, None]).sum(0), SEPARATES
     else:
         target = target - target.mean()
         explained, least = (target @ centred).square() / target.square().sum(), GIVES_AWAY
     shares = (explained / centred.square().sum(0)).nan_to_num()
-    if len(classes) == 2:  # or it has one value for one class, and never that for the other
+    if (
+        len(classes) == 2
+    ):  # a column also tells if one class always has a value, and the other never
         for own, other in ((rows[members == n], rows[members != n]) for n in (0, 1)):
             if len(own) >= MIN_ROWS:
                 shares[(own == own[0]).all(0) & (other != own[0]).all(0)] = 1
     # Where most columns separate the classes, the task is merely easy.
     if 1 <= (shares > least).sum() <= max(1, len(shares) / 2):
-        return f"the input's {lab.column(int(shares.argmax()), len(shares))} alone gives the target away"
+        return int(shares.argmax())
     return None

@@ -1,35 +1,21 @@
 """A loss that is given something else than it takes."""
 
 import math
+import re
 from collections.abc import Iterator
 
 from torch import Tensor
 
 from losslab.analysis.findings import Finding
-from losslab.checks.lab import Lab, Skipped
-from losslab.checks.trace import (
-    BINARY_LOSSES,
-    CLASS_LOSSES,
-    VALUE_LOSSES,
-    LossCall,
-)
+from losslab.checks.lab import Lab
+from losslab.checks.trace import BINARY_LOSSES, CLASS_LOSSES, VALUE_LOSSES, LossCall
 
-RESHAPING = (
-    "View",
-    "Squeeze",
-    "Unsqueeze",
-    "Reshape",
-    "Permute",
-    "Transpose",
-    "Select",
-    "Slice",
-    "Clone",
-    "ToCopy",
-    "Alias",
-    "UnsafeView",
-    "Index",
-    "Expand",
+# How the names of autograd's nodes begin, where they pass values on unchanged
+RESHAPING = re.compile(
+    "View|UnsafeView|Reshape|Squeeze|Unsqueeze|Expand|Permute|Transpose"
+    "|Select|Slice|Index|Clone|ToCopy|Alias"
 )
+NOT_LOGITS = ("Sigmoid", "Softmax", "Tanh", "Relu")
 REACH = {
     "Sigmoid": (0, 1),
     "Softmax": (0, 1),
@@ -39,29 +25,32 @@ REACH = {
     "Exp": (0, math.inf),
     "LogSoftmax": (-math.inf, 0),
 }
-OUT_OF_REACH, MARGIN = 0.05, 0.05  # of the targets; of their spread
-TOLERANCE = 1e-2
+OUT_OF_REACH = 0.05  # the share of the targets that may lie outside the last activation's range
+MARGIN = 0.05  # that range is widened by this share of the targets' own
+TOLERANCE = 1e-2  # for probabilities to add up to 1
+
+Problem = tuple[str, str]  # evidence and suggestion
 
 
 def probe(lab: Lab) -> Iterator[Finding]:
-    if not lab.first.losses:
-        lab.require_step()
-        raise Skipped("the loss is none of torch's, nor a difference from the targets")
+    lab.require_known_loss()
     for call in lab.first.losses:
-        if found := shapes(call) or scores(call) or reach(call):
-            after = f" (after {lab.first.layers[-1].name})" if lab.first.layers else ""
-            yield Finding("loss_mismatch", found[0] + after, found[1])
+        if problem := shapes(call) or scores(call) or reach(call):
+            evidence, suggestion = problem
+            if lab.first.layers:
+                evidence += f" (after {lab.first.layers[-1].name})"
+            yield Finding("loss_mismatch", evidence, suggestion)
             return
 
 
 def last_operation(x: Tensor) -> str:
     node = x.grad_fn
-    while node and node.name().startswith(RESHAPING):
+    while node and RESHAPING.match(node.name()):
         node = node.next_functions[0][0]
     return node.name().partition("Backward")[0] if node else ""
 
 
-def shapes(call: LossCall) -> tuple[str, str] | None:
+def shapes(call: LossCall) -> Problem | None:
     one, other = call.prediction.shape, call.target.shape
     if call.name in CLASS_LOSSES:
         if len(one) > 1 and one[1] == 1:
@@ -86,7 +75,7 @@ def shapes(call: LossCall) -> tuple[str, str] | None:
     return None
 
 
-def scores(call: LossCall) -> tuple[str, str] | None:
+def scores(call: LossCall) -> Problem | None:
     x, last = call.prediction.detach().float(), last_operation(call.prediction)
     if not x.isfinite().all():
         return None
@@ -96,15 +85,10 @@ def scores(call: LossCall) -> tuple[str, str] | None:
     )
     are_logs = any(x.logsumexp(at).abs().max() < TOLERANCE for at in axes)
     if call.name in ("cross_entropy", "binary_cross_entropy_with_logits"):
-        wrong = (
-            "Sigmoid",
-            "Softmax",
-            "Tanh",
-            "Relu",
-            *["LogSoftmax"] * (call.name in BINARY_LOSSES),
-        )
-        if last in wrong or are_chances:
-            given = f"the output of a {last.lower()}" if last in wrong else "probabilities"
+        # cross_entropy gives the same for a log_softmax's output as for its input.
+        activated = last in NOT_LOGITS or (last == "LogSoftmax" and call.name in BINARY_LOSSES)
+        if activated or are_chances:
+            given = f"the output of a {last.lower()}" if activated else "probabilities"
             return f"{call.name} takes logits, and gets {given}", "Remove the last activation"
     if call.name in ("nll_loss", "kl_div") and not are_logs and last not in ("Log", "LogSoftmax"):
         given = "probabilities" if are_chances else "logits"
@@ -114,27 +98,29 @@ def scores(call: LossCall) -> tuple[str, str] | None:
         )
     if call.name == "binary_cross_entropy":
         if x.min() < 0 or x.max() > 1 or last in ("Tanh", "Relu", "Addmm"):
-            return (
-                f"{call.name} takes probabilities, and gets {x.min():.3g} to {x.max():.3g} from no sigmoid",
-                "Use binary_cross_entropy_with_logits",
-            )
-    if call.name == "binary_cross_entropy" and last == "Softmax" and x.shape == call.target.shape:
-        if x.dim() > 1 and (call.target.sum(-1) > 1 + TOLERANCE).any():
-            return (
-                "a softmax's outputs add up to 1, and a sample has several labels",
-                "Use a sigmoid",
-            )
+            given = f"{x.min():.3g} to {x.max():.3g} from no sigmoid"
+            evidence = f"{call.name} takes probabilities, and gets {given}"
+            return evidence, "Use binary_cross_entropy_with_logits"
+        if last == "Softmax" and x.dim() > 1 and x.shape == call.target.shape:
+            if (call.target.sum(-1) > 1 + TOLERANCE).any():
+                evidence = "a softmax's outputs add up to 1, and a sample has several labels"
+                return evidence, "Use a sigmoid"
     if last == "Softmax" and (x == 1).all():
         return "a softmax over one value always gives 1", "Use a sigmoid, or no activation"
     return None
 
 
-def reach(call: LossCall) -> tuple[str, str] | None:
+def reach(call: LossCall) -> Problem | None:
     if call.name not in VALUE_LOSSES or (last := last_operation(call.prediction)) not in REACH:
         return None
-    y, (low, high) = call.target.detach().float(), REACH[last]
+    y = call.target.detach().float()
+    low, high = REACH[last]
     margin = MARGIN * (y.max() - y.min())
-    if (share := ((y < low - margin) | (y > high + margin)).float().mean()) > OUT_OF_REACH:
-        evidence = f"the last {last.lower()} gives {low} to {high}, and {share:.0%} of the targets, which run from {y.min():.3g} to {y.max():.3g}, lie outside"
+    share = ((y < low - margin) | (y > high + margin)).float().mean()
+    if share > OUT_OF_REACH:
+        evidence = (
+            f"the last {last.lower()} gives {low} to {high}, and {share:.0%} of the targets, "
+            f"which run from {y.min():.3g} to {y.max():.3g}, lie outside"
+        )
         return evidence, "Remove the last activation, or scale the targets into its range"
     return None

@@ -3,64 +3,65 @@
 from collections.abc import Iterator
 
 from losslab.analysis.findings import Finding
-from losslab.checks.lab import Lab, Skipped
+from losslab.checks.lab import Lab
 
-SHOWN = 4
+SHOWN = 4  # names in a finding
+STEPS = 3  # more than one, as a layer may be dropped at random
 
 
 def probe(lab: Lab) -> Iterator[Finding]:
     lab.require_step()
-    weights = dict(lab.module.named_parameters())
-    optimized = {
-        id(w)
-        for each in lab.trainer.optimizers
-        for group in each.param_groups
-        for w in group["params"]
-    }
-    if strays := sorted(lab.first.used - weights.keys()):
+    if problem := stray_weights(lab) or untrained_weights(lab):
+        yield Finding("no_gradient", *problem)
+
+
+def stray_weights(lab: Lab) -> tuple[str, str] | None:
+    """Evidence and suggestion."""
+    if strays := sorted(lab.first.used - dict(lab.module.named_parameters()).keys()):
         evidence = f"the step uses {listed(strays)}, which the module does not hold"
-        yield Finding(
-            "no_gradient", evidence, "Keep layers in an nn.ModuleList, and make them in __init__"
+        return evidence, "Keep layers in an nn.ModuleList, and make them in __init__"
+    return None
+
+
+def untrained_weights(lab: Lab) -> tuple[str, str] | None:
+    lab.require_automatic_optimization()
+    weights = dict(lab.module.named_parameters())
+    used, reached = used_and_reached(lab)
+    if lab.first.loss is None:
+        return "training_step returns no loss", "Return the loss"
+    trainable = [name for name, weight in weights.items() if weight.requires_grad]
+    if not reached:
+        evidence = (
+            "the loss is cut off from every weight" if trainable else "every weight is frozen"
         )
-        return
-    if not lab.module.automatic_optimization:
-        raise Skipped("the module steps its own optimizers")
+        return evidence, "Look for detach, no_grad, argmax, item or requires_grad=False"
+    groups = [group for each in lab.trainer.optimizers for group in each.param_groups]
+    in_groups = {id(weight) for group in groups for weight in group["params"]}
+    optimized = {name for name, weight in weights.items() if id(weight) in in_groups}
+    unreached = (used & optimized) - reached
+    if cut := [name for name in trainable if name in unreached]:
+        evidence = f"no gradient reaches {listed(cut)}, which the step uses"
+        return evidence, "Look for a detach, no_grad or rounding after them, or freeze them"
+    if missing := [name for name in weights if name in reached and name not in optimized]:
+        evidence = f"the optimizer lacks {listed(missing)}"
+        return evidence, "Give it self.parameters(), or freeze what is to stay"
+    return None
+
+
+def used_and_reached(lab: Lab) -> tuple[set[str], set[str]]:
+    """The names of the weights that a few steps use, and of those that get a gradient."""
     used, reached = set(), set()
-    for seed, batch in enumerate(lab.train[:3]):  # a layer may be dropped at random
+    for seed, batch in enumerate(lab.train[:STEPS]):
         lab.reset()
         trace = lab.trace(batch, seed=seed)
         used |= trace.used
         if trace.loss is not None and trace.loss.requires_grad:
             trace.loss.backward()
-            reached |= {name for name, weight in weights.items() if weight.grad is not None}
+            reached |= {name for name, w in lab.module.named_parameters() if w.grad is not None}
     lab.reset()
-    if lab.first.loss is None:
-        yield Finding("no_gradient", "training_step returns no loss", "Return the loss")
-    elif not reached:
-        frozen = not any(weight.requires_grad for weight in weights.values())
-        evidence = "every weight is frozen" if frozen else "the loss is cut off from every weight"
-        yield Finding(
-            "no_gradient", evidence, "Look for detach, no_grad, argmax, item or requires_grad=False"
-        )
-    elif cut := [
-        name
-        for name in weights
-        if name in used - reached and id(weights[name]) in optimized and weights[name].requires_grad
-    ]:
-        evidence = f"no gradient reaches {listed(cut)}, which the step uses"
-        yield Finding(
-            "no_gradient",
-            evidence,
-            "Look for a detach, no_grad or rounding after them, or freeze them",
-        )
-    elif missing := [
-        name for name in weights if name in reached and id(weights[name]) not in optimized
-    ]:
-        evidence = f"the optimizer lacks {listed(missing)}"
-        yield Finding(
-            "no_gradient", evidence, "Give it self.parameters(), or freeze what is to stay"
-        )
+    return used, reached
 
 
 def listed(names: list[str]) -> str:
-    return ", ".join(names[:SHOWN]) + f" and {len(names) - SHOWN} more" * (len(names) > SHOWN)
+    shown = ", ".join(names[:SHOWN])
+    return f"{shown} and {len(names) - SHOWN} more" if len(names) > SHOWN else shown

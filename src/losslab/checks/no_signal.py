@@ -9,21 +9,23 @@ import torch
 
 from losslab.analysis.findings import Finding
 from losslab.checks.lab import Lab, Skipped
-from losslab.checks.trials import loss_on, split, train, trials_of
+from losslab.checks.trials import loss_on, split, train, trials_of, uses_sgd
 
-SECONDS, MIN_STEPS, MAX_STEPS, ROUND = 4, 150, 1500, 50
+SECONDS, MIN_STEPS, MAX_STEPS = 4, 150, 1500  # of the training that looks for a signal
+ROUND = 50  # steps between two looks
 SCORED_BATCHES, MIN_SAMPLES = 16, 50
 SHUFFLES = 50
 BEYOND_CHANCE, BEYOND_CHANCE_IN_VALIDATION = 4, 5  # standard deviations
-BY_HEART, BY_HEART_STEPS = 0.6, 300  # of the first loss
-USUAL_RATE = {True: 0.05, False: 0.003}  # by whether the optimizer is SGD
+BY_HEART, BY_HEART_STEPS = 0.6, 300  # one batch's loss must fall to this share within these steps
+USUAL_SGD_RATE, USUAL_ADAPTIVE_RATE = 0.05, 0.003
 
 
 def probe(lab: Lab) -> Iterator[Finding]:
-    trials, (fitted, held_back) = trials_of(lab), split(lab)
-    if not lab.first.losses:
-        raise Skipped("the loss is none of torch's, nor a difference from the targets")
-    held_back, val = held_back[:SCORED_BATCHES], lab.val[:: max(1, len(lab.val) // SCORED_BATCHES)]
+    trials = trials_of(lab)
+    lab.require_known_loss()
+    fitted, held_back = split(lab)
+    held_back = held_back[:SCORED_BATCHES]
+    val = lab.val[:: max(1, len(lab.val) // SCORED_BATCHES)]
     samples = sum(len(x) for x in lab.inputs(held_back + val))
     if not held_back or samples < MIN_SAMPLES:
         raise Skipped("there are too few batches to hold some back")
@@ -37,10 +39,8 @@ def probe(lab: Lab) -> Iterator[Finding]:
     lab.reset(trials.weights)
     if has_signal():
         return
-    # Where there is nothing to learn, the best trial is the one that did least.
-    rate = max(
-        trials.configured, USUAL_RATE[isinstance(lab.trainer.optimizers[0], torch.optim.SGD)]
-    )
+    # Not the best trial's rate: where there is nothing to learn, that is the one that did least.
+    rate = max(trials.configured, USUAL_SGD_RATE if uses_sgd(lab) else USUAL_ADAPTIVE_RATE)
     lab.reset()
     batches, steps, deadline = cycle(fitted), 0, time.monotonic() + SECONDS
     while steps < MAX_STEPS and time.monotonic() < deadline:
@@ -50,21 +50,23 @@ def probe(lab: Lab) -> Iterator[Finding]:
             return
     if steps < MIN_STEPS:
         raise Skipped(f"{steps} steps show no signal, and are too few to say that there is none")
+    before, after = learn_by_heart(lab, fitted[0], rate)
+    evidence = (
+        f"the model learns one batch by heart, from a loss of {before:.3g} to {after:.3g}. After "
+        f"{steps} steps it fits {samples} other samples' targets no better than shuffled ones"
+    )
+    suggestion = "Check that inputs and targets are paired, and shuffled together"
+    yield Finding("no_signal", evidence, suggestion)
+
+
+def learn_by_heart(lab: Lab, batch: Any, rate: float) -> tuple[float, float]:
+    """The loss before and after. If the model cannot, the data may not be to blame."""
     lab.reset()
-    before = loss_on(lab, fitted[:1])
+    before = loss_on(lab, [batch])
     for _ in range(BY_HEART_STEPS // ROUND):
-        train(lab, fitted[:1] * ROUND, rate)
-        if (after := loss_on(lab, fitted[:1])) < BY_HEART * before:
-            evidence = (
-                f"the model learns one batch by heart, from a loss of {before:.3g} to {after:.3g}. After "
-                f"{steps} steps it fits {samples} other samples' targets no better than shuffled ones"
-            )
-            yield Finding(
-                "no_signal",
-                evidence,
-                "Check that inputs and targets are paired, and shuffled together",
-            )
-            return
+        train(lab, [batch] * ROUND, rate)
+        if (after := loss_on(lab, [batch])) < BY_HEART * before:
+            return before, after
     raise Skipped("the model learns neither the data nor one batch by heart")
 
 
@@ -73,11 +75,10 @@ def advantage(lab: Lab, batches: list[Any]) -> float:
     calls = [call for batch in batches for call in lab.evaluate(batch).losses[:1]]
     if not calls:
         return 0
+
+    def shuffled_loss() -> float:
+        return sum(float(c.again(c.target[torch.randperm(len(c.target))])) for c in calls)
+
     true = sum(float(call.again(call.target)) for call in calls)
-    shuffled = torch.tensor(
-        [
-            sum(float(c.again(c.target[torch.randperm(len(c.target))])) for c in calls)
-            for _ in range(SHUFFLES)
-        ]
-    )
+    shuffled = torch.tensor([shuffled_loss() for _ in range(SHUFFLES)])
     return float((shuffled.mean() - true) / (shuffled.std() + 1e-6 * abs(true)))

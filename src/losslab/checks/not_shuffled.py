@@ -2,49 +2,47 @@
 
 from collections.abc import Iterator
 
-import torch
 from torch import Tensor
 
 from losslab.analysis.findings import Finding
-from losslab.checks.lab import Lab, Skipped
+from losslab.checks.lab import Lab, Skipped, joined
 
 SORTED = 0.6  # of the targets' variance lies between batches, beyond what chance puts there
 MIN_BATCHES, MIN_BATCH_SIZE = 3, 4
+SHOWN = 6  # batches in a finding
+SHUFFLE = "Give the training loader shuffle=True"
 
 
 def probe(lab: Lab) -> Iterator[Finding]:
     targets = lab.targets(lab.train)
-    if (
-        targets[0].dim() == 2
-        and ((targets[0] == 0) | (targets[0] == 1)).all()
-        and (targets[0].sum(1) == 1).all()
-    ):
-        targets = [each.argmax(1) for each in targets]  # one-hot
+    if is_one_hot(targets[0]):
+        targets = [each.argmax(1) for each in targets]
     if targets[0].numel() != len(targets[0]):
         raise Skipped("a sample has more than one target")
     if len(targets) < MIN_BATCHES or len(targets[0]) < MIN_BATCH_SIZE:
         raise Skipped("there are too few batches, or too small ones")
     batches = [each.flatten() for each in targets]
-    everything = torch.cat(batches)
-    if len(everything.unique()) == 1:  # as far as it was read
-        if (
-            lab.val
-            and len(torch.cat([each.flatten() for each in lab.targets(lab.val)]).unique()) > 1
-        ):
-            evidence = f"all of the first {len(batches)} batches hold only the target {everything[0].item():g}"
-            yield Finding("not_shuffled", evidence, "Give the training loader shuffle=True")
+    everything = joined(batches)
+    if len(everything.unique()) == 1:  # a large sorted set may have no other among those read
+        if lab.val and len(joined(lab.targets(lab.val)).unique()) > 1:
+            only = everything[0].item()
+            evidence = f"all of the first {len(batches)} batches hold only the target {only:g}"
+            yield Finding("not_shuffled", evidence, SHUFFLE)
         return
-    # The chance that two samples differ, or for numbers their variance
     within = sum(len(each) * diversity(each) for each in batches if len(each) > 1) / len(everything)
     if within < (1 - SORTED) * diversity(everything):
-        firsts = [
-            f"{each.double().median():.3g}" for each in batches[:: max(1, len(batches) // 6)][:6]
-        ]
-        evidence = f"the targets within a batch are nearly alike, and go through {', '.join(firsts)} over the epoch"
-        yield Finding("not_shuffled", evidence, "Give the training loader shuffle=True")
+        shown = batches[:: max(1, len(batches) // SHOWN)][:SHOWN]
+        medians = ", ".join(f"{each.double().median():.3g}" for each in shown)
+        evidence = f"the targets within a batch are nearly alike, and go through {medians}"
+        yield Finding("not_shuffled", f"{evidence} over the epoch", SHUFFLE)
+
+
+def is_one_hot(y: Tensor) -> bool:
+    return y.dim() == 2 and bool(((y == 0) | (y == 1)).all() and (y.sum(1) == 1).all())
 
 
 def diversity(y: Tensor) -> float:
+    """The chance that two labels differ, or the variance of numbers."""
     if y.is_floating_point():
         return float(y.double().var())
     counts = y.unique(return_counts=True)[1].double()

@@ -4,6 +4,7 @@ import tempfile
 import warnings
 from contextlib import suppress
 from dataclasses import dataclass, field
+from types import ModuleType
 from typing import Any
 
 from pytorch_lightning import Callback, LightningModule, Trainer
@@ -38,10 +39,11 @@ from losslab.errors import Failure
 from losslab.loop.random_state import seed_all
 from losslab.runs.folder import Run
 
+# Findings after which a step's numbers mean little, and after which training goes nowhere
 BROKEN = {"bad_values", "loss_mismatch", "no_gradient", "unscaled_data"}
 STUCK = BROKEN | {"vanishing_signal", "exploding_signal", "not_shuffled", "samples_mixed"}
 # The likeliest cause first, each with the findings that it would be a mere consequence of
-PROBES: list[tuple[Any, set[str]]] = [
+PROBES: list[tuple[ModuleType, set[str]]] = [
     (bad_values, set()),
     (loss_mismatch, set()),
     (no_gradient, set()),
@@ -75,7 +77,7 @@ class Report:
 
 
 class Done(Exception):
-    pass
+    """Leaves `trainer.fit` before its first step."""
 
 
 class Probes(Callback):
@@ -83,11 +85,8 @@ class Probes(Callback):
         self.config, self.report = config, Report()
 
     def on_train_batch_start(self, trainer: Trainer, module: LightningModule, *_: Any) -> None:
-        own_warm_up = any(each.interval == "step" for each in trainer.lr_scheduler_configs)
-        warms_up = own_warm_up or str((self.config.get("scheduler") or {}).get("name")).endswith(
-            WARMS_UP
-        )
-        lab, report = Lab(trainer, module, warms_up, self.rate_key(trainer)), self.report
+        lab = Lab(trainer, module, self.warms_up(trainer), self.rate_key(trainer))
+        report = self.report
         for module_of_probe, causes in PROBES:
             name = module_of_probe.__name__.rpartition(".")[2]
             try:
@@ -105,6 +104,12 @@ class Probes(Callback):
         report.trials = lab.trials
         raise Done
 
+    def warms_up(self, trainer: Trainer) -> bool:
+        """A module's own scheduler is taken to, if it goes by step."""
+        own = any(each.interval == "step" for each in trainer.lr_scheduler_configs)
+        scheduler = self.config.get("scheduler") or {}
+        return own or str(scheduler.get("name")).endswith(WARMS_UP)
+
     def rate_key(self, trainer: Trainer) -> str | None:
         actual = trainer.optimizers[0].defaults.get("lr") if trainer.optimizers else None
         settings = flatten({key: self.config.get(key) for key in ("model", "optimizer")})
@@ -121,16 +126,11 @@ def run_probes(config: Config) -> Report:
         model = build_model(config, describe_data(config, data, run.data_info()))
         nodes = (config.get("callbacks") or {}).items()
         built = [make(f"callbacks.{name}", node) for name, node in nodes if node]
-        callbacks = [
-            each for each in built if isinstance(each, BaseFinetuning)
-        ]  # they say what trains
+        # Of the user's callbacks only these take part, as they decide which weights train.
+        callbacks = [each for each in built if isinstance(each, BaseFinetuning)]
         probes = Probes(config)
         settings = {key: value for key, value in config["trainer"].items() if key in TRAINER_KEYS}
-        settings |= {
-            "num_sanity_val_steps": 0,
-            "enable_model_summary": False,
-            "default_root_dir": folder,
-        }
+        settings.update(num_sanity_val_steps=0, enable_model_summary=False, default_root_dir=folder)
         start = Start(config | {"compile": False}, run, model)
         trainer = build_tester(config, start, *callbacks, probes, **settings)
         seed_all(config["seed"])

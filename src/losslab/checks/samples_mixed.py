@@ -13,7 +13,10 @@ from losslab.checks.trials import trials_of
 CHANGED = 1e-4  # of the outputs' size
 MIN_SAMPLES, MIN_LENGTH = 3, 6
 SLACK = 1.5  # times the share of the outputs that one sample owns
-FUTURE, FUTURE_SLACK = 0.25, 0.15  # of a sequence
+FUTURE = 0.25  # the share of a sequence, at its end, that is changed
+FUTURE_SLACK = 0.15  # the share of the outputs that may change beyond that
+CHECK_AXES = "Check batch_first, each softmax's or mean's axis, and each view"
+BE_CAUSAL = "Mask attention causally, and use no layer that looks ahead"
 
 
 def probe(lab: Lab) -> Iterator[Finding]:
@@ -35,33 +38,27 @@ def probe(lab: Lab) -> Iterator[Finding]:
         if trace.error or share_changed(plain.prediction, trace.prediction) <= allowed:
             return None
         pairs = zip(plain.layers, trace.layers, strict=False)
-        return next(
-            (a.name for a, b in pairs if share_changed(a.output, b.output) > allowed), "the output"
-        )
+        spreading = (a.name for a, b in pairs if share_changed(a.output, b.output) > allowed)
+        return next(spreading, "the output")
 
     for index in (0, -1):
         changed = x.clone()
         changed[index] = different(x[index], x)
         if layer := spread_of(changed, SLACK / len(x)):
-            evidence = (
-                f"changing one sample of a batch changes the others' outputs too, from {layer} on"
-            )
-            yield Finding(
-                "samples_mixed",
-                evidence,
-                "Check batch_first, each softmax's or mean's axis, and each view",
-            )
+            evidence = "changing one sample of a batch changes the others' outputs too"
+            yield Finding("samples_mixed", f"{evidence}, from {layer} on", CHECK_AXES)
             return
     if predicts_the_next(plain, x):
-        changed, start = x.clone(), x.shape[1] - max(2, int(FUTURE * x.shape[1]))
+        length = x.shape[1]
+        start = length - max(2, int(FUTURE * length))
+        changed = x.clone()
         changed[:, start:] = different(x[:, start:], x)
-        if layer := spread_of(changed, 1 - start / x.shape[1] + FUTURE_SLACK):
-            evidence = f"the targets are the next inputs, and positions from {start} on change earlier outputs, from {layer} on"
-            yield Finding(
-                "samples_mixed",
-                evidence,
-                "Mask attention causally, and use no layer that looks ahead",
+        if layer := spread_of(changed, 1 - start / length + FUTURE_SLACK):
+            evidence = (
+                f"the targets are the next inputs, and positions from {start} on change earlier "
+                f"outputs, from {layer} on"
             )
+            yield Finding("samples_mixed", evidence, BE_CAUSAL)
 
 
 def different(part: Tensor, x: Tensor) -> Tensor:

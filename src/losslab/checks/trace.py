@@ -15,6 +15,9 @@ VALUE_LOSSES = ("mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss", "differen
 LOSSES = (*CLASS_LOSSES, *BINARY_LOSSES, *VALUE_LOSSES, "kl_div")
 DIFFERENCES = ("sub", "__sub__", "__rsub__", "rsub")
 ACTIVATIONS = ("relu", "relu_", "relu6", "sigmoid", "sigmoid_", "tanh", "tanh_")
+QUERIES = ("__get__", "size", "dim", "__len__", "numel", "stride")  # these compute nothing
+OVERFLOWS = ("log", "exp", "div", "__truediv")  # how the names of such functions begin
+IGNORE_INDEX = -100  # torch's default
 
 
 @dataclass
@@ -33,7 +36,7 @@ class LossCall:
     prediction: Tensor
     target: Tensor
     again: Callable[[Tensor], Tensor]  # the same loss for another target
-    ignored: int = -100
+    ignored: int = IGNORE_INDEX
 
 
 @dataclass
@@ -49,6 +52,10 @@ class Trace:
     random_dropout: str | None = None
 
     @property
+    def has_finite_loss(self) -> bool:
+        return self.loss is not None and bool(self.loss.isfinite())
+
+    @property
     def prediction(self) -> Tensor | None:
         if self.losses:
             return self.losses[0].prediction
@@ -56,11 +63,12 @@ class Trace:
 
 
 class Tracer(TorchFunctionMode):
-    """Sees functional code, and layers that no module holds, as well as hooks would see modules."""
+    """Sees every torch call: also functional code and layers that no module holds, which hooks on modules would miss."""
 
     def __init__(self, module: nn.Module, batch: Any, detailed: bool) -> None:
         super().__init__()
-        self.trace, self.detailed, self.given = Trace(), detailed, tensors_in(batch)
+        self.trace, self.given = Trace(), tensors_in(batch)
+        self.detailed = detailed  # whether to copy the layers' outputs and to look for NaN
         self.names = {id(weight): name for name, weight in module.named_parameters()}
         self.buffers = {id(buffer) for buffer in module.buffers()}
         self.downstream: set[int] = set()  # tensors that have been through a weight
@@ -70,7 +78,7 @@ class Tracer(TorchFunctionMode):
         self, func: Any, types: Any, args: tuple = (), kwargs: Any = None
     ) -> Any:
         kwargs, name = kwargs or {}, getattr(func, "__name__", "")
-        if name in ("__get__", "size", "dim", "__len__", "numel", "stride"):
+        if name in QUERIES:
             return func(*args, **kwargs)
         inputs = tensors_in([args, kwargs])
         self.trace.last_call = (name, inputs)
@@ -93,63 +101,58 @@ class Tracer(TorchFunctionMode):
             def again(target: Tensor) -> Tensor:
                 return func(first, target, *args[2:], **kwargs).float().mean()
 
-            self.trace.losses.append(
-                LossCall(name, first, second, again, kwargs.get("ignore_index", -100))
-            )
-        elif (
-            name in DIFFERENCES
-            and id(first) in self.downstream
-            and id(second) not in self.downstream
-        ):
+            ignored = kwargs.get("ignore_index", IGNORE_INDEX)
+            self.trace.losses.append(LossCall(name, first, second, again, ignored))
+        elif name in DIFFERENCES and id(first) in self.downstream and self.is_target(second):
             # A loss that is written out by hand starts by taking the targets from the prediction.
-            if any(same_values(second, each) for each in self.given[1:]):
-                self.trace.losses.append(
-                    LossCall("difference", first, second, lambda y: (first - y).square().mean())
-                )
+            call = LossCall("difference", first, second, lambda y: (first - y).square().mean())
+            self.trace.losses.append(call)
+
+    def is_target(self, x: Tensor) -> bool:
+        return id(x) not in self.downstream and any(same_values(x, y) for y in self.given[1:])
+
+    def is_weight(self, x: Tensor) -> bool:
+        return id(x) in self.names or isinstance(x, nn.Parameter)
 
     def note(self, function: str, inputs: list[Tensor], outputs: list[Tensor], kwargs: Any) -> None:
         trace, output = self.trace, outputs[0]
-        weights = [
-            each for each in inputs if id(each) in self.names or isinstance(each, nn.Parameter)
-        ]
-        others = [
-            each
-            for each in inputs
-            if not any(each is w for w in weights) and id(each) not in self.buffers
-        ]
-        names = [
-            self.names.get(id(each), f"a weight of the shape {[*each.shape]}") for each in weights
-        ]
+        weights = [x for x in inputs if self.is_weight(x)]
+        others = [x for x in inputs if not self.is_weight(x) and id(x) not in self.buffers]
+        names = [self.names.get(id(x), f"a weight of the shape {[*x.shape]}") for x in weights]
         self.alive += outputs
         trace.used.update(names)
         if weights and not others:  # a weight that is reshaped or normalised is a weight still
             self.names |= dict.fromkeys(map(id, outputs), names[0])
             return
-        if weights or any(id(each) in self.downstream for each in others):
-            if weights:
-                is_first, has_matrix = (
-                    id(others[0]) not in self.downstream,
-                    any(w.dim() > 1 for w in weights),
-                )
-                layer = names[0].rpartition(".")[0] if names[0].count(".") else names[0]
+        if weights:
+            layer = Layer(
+                name=names[0].rpartition(".")[0] or names[0],
+                function=function,
+                input=others[0].detach(),
                 # Copied, because an activation may work in place.
-                kept = output.detach().clone() if self.detailed else output
-                trace.layers.append(
-                    Layer(layer, function, others[0].detach(), kept, is_first, has_matrix)
-                )
+                output=output.detach().clone() if self.detailed else output,
+                is_first=id(others[0]) not in self.downstream,
+                has_matrix=any(weight.dim() > 1 for weight in weights),
+            )
+            trace.layers.append(layer)
+        if weights or any(id(x) in self.downstream for x in others):
             self.downstream.update(map(id, outputs))
         after = trace.layers[-1].name if trace.layers else "the input"
         if function in ACTIVATIONS and trace.layers:
-            trace.activations.append((after, function.rstrip("_6"), output.detach()))
+            kind = function.removesuffix("_").removesuffix("6")
+            trace.activations.append((after, kind, output.detach()))
         if "dropout" in function and kwargs.get("training") and kwargs.get("p"):
             trace.random_dropout = after
-        if self.detailed and not trace.first_nan and output.is_floating_point():
-            made = output.isnan().any() or (
-                function.startswith(("log", "exp", "div", "__truediv"))
-                and function != "log_softmax"
-                and output.isinf().any()
-            )
-            trace.first_nan = f"{function}, after {after}" if made else None
+        if self.detailed and not trace.first_nan and is_broken(function, output):
+            trace.first_nan = f"{function}, after {after}"
+
+
+def is_broken(function: str, output: Tensor) -> bool:
+    """NaN, or an infinity that overflowed. A mask, and so its log_softmax, holds one on purpose."""
+    if not output.is_floating_point():
+        return False
+    may_overflow = function.startswith(OVERFLOWS) and function != "log_softmax"
+    return bool(output.isnan().any() or (may_overflow and output.isinf().any()))
 
 
 def same_values(one: Tensor, other: Tensor) -> bool:

@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import cycle, islice
 from typing import Any
 
@@ -12,14 +13,17 @@ import torch
 
 from losslab.checks.lab import Lab, Skipped
 
-STEPS, MIN_STEPS, SECONDS = 50, 8, 8  # for each rate; for all of them
-USUAL_TRIALS = 9
+STEPS, MIN_STEPS = 50, 8  # of one trial
+SECONDS, USUAL_TRIALS = 8, 9  # trials are shortened so that this many fit in this time
+MAX_SECONDS = 1.5 * SECONDS
 RATES = [10 ** (half / 2) for half in range(-18, 5)]
-FIRST_RATE = {True: 1e-3, False: 1e-2}  # by whether the optimizer scales its steps, as Adam does
-SCORED_BATCHES, HELD_BACK = 4, 5
-WARM_UP = 0.3  # of a trial, if the run has one
-LEARNT = 0.05  # of the first loss
-WORTH_GOING_ON = 0.5  # of the best fall
+FIRST_SGD_RATE, FIRST_ADAPTIVE_RATE = 1e-2, 1e-3
+SAME_RATE = 0.1  # rates within this share of each other need only one trial
+SCORED_BATCHES = 4
+HELD_BACK = 5  # one batch in this many
+WARM_UP = 0.3  # the share of a trial that warms up, if the run does
+LEARNT = 0.05  # a fall by this share of the first loss counts as learning
+WORTH_GOING_ON = 0.5  # past the best rate, the share of its fall that a trial must still achieve
 
 
 @dataclass
@@ -40,6 +44,10 @@ class Trials:
     def fall(self) -> float:
         return self.start - self.losses[self.best]
 
+    @property
+    def learnt(self) -> bool:
+        return self.fall > LEARNT * abs(self.start)
+
     def progress(self, rate: float) -> float:
         """As a share of the best trial's."""
         return (self.start - self.losses[rate]) / self.fall if self.fall > 0 else 0
@@ -47,37 +55,44 @@ class Trials:
 
 def peak_rates(lab: Lab) -> list[float]:
     """A scheduler may have lowered each group's rate for the first step."""
-    return [
-        float(g.get("max_lr", g.get("initial_lr", g["lr"])))
-        for g in lab.optimizer_states[0]["param_groups"]
-    ]
+    groups = lab.optimizer_states[0]["param_groups"]
+    return [float(group.get("max_lr", group.get("initial_lr", group["lr"]))) for group in groups]
+
+
+def uses_sgd(lab: Lab) -> bool:
+    """Other optimizers are taken to scale their steps, as Adam does, and so to want lower rates."""
+    return isinstance(lab.trainer.optimizers[0], torch.optim.SGD)
 
 
 def train(lab: Lab, batches: Iterable[Any], rate: float, warm_up: int = 0) -> float:
     """From the present weights. Returns the highest loss on the way."""
-    [optimizer], highest = lab.trainer.optimizers, -math.inf
+    [optimizer] = lab.trainer.optimizers
     peaks = peak_rates(lab)
+    shares = [peak / peaks[0] if peaks[0] else 1 for peak in peaks]  # groups keep their ratios
+    highest = -math.inf
     for number, batch in enumerate(batches, start=1):
-        for group, peak in zip(optimizer.param_groups, peaks, strict=True):
-            group["lr"] = (
-                rate * (peak / peaks[0] if peaks[0] else 1) * min(1, number / max(1, warm_up))
-            )
-
-        def closure(batch: Any = batch) -> Any:
-            optimizer.zero_grad()
-            if (loss := lab.step(batch)) is not None:
-                loss.backward()
-                if limit := lab.trainer.gradient_clip_val:
-                    lab.module.configure_gradient_clipping(
-                        optimizer, limit, lab.trainer.gradient_clip_algorithm
-                    )
-            return loss
-
-        loss: Any = optimizer.step(closure)
-        if loss is not None and not loss.isfinite():
+        warmed = min(1, number / max(1, warm_up))
+        for group, share in zip(optimizer.param_groups, shares, strict=True):
+            group["lr"] = rate * share * warmed
+        loss: Any = optimizer.step(partial(backward, lab, batch))
+        if loss is None:
+            continue
+        if not loss.isfinite():
             return math.inf
-        highest = highest if loss is None else max(highest, float(loss.detach()))
+        highest = max(highest, float(loss.detach()))
     return highest
+
+
+def backward(lab: Lab, batch: Any) -> Any:
+    """The optimizer's closure: fills the gradients, and returns the loss."""
+    [optimizer] = lab.trainer.optimizers
+    optimizer.zero_grad()
+    if (loss := lab.step(batch)) is not None:
+        loss.backward()
+        if limit := lab.trainer.gradient_clip_val:
+            algorithm = lab.trainer.gradient_clip_algorithm
+            lab.module.configure_gradient_clipping(optimizer, limit, algorithm)
+    return loss
 
 
 @torch.no_grad()
@@ -109,46 +124,46 @@ def split(lab: Lab) -> tuple[list[Any], list[Any]]:
 
 def range_test(lab: Lab) -> Trials:
     """Goes up and down from a usual rate in steps of about three, until nothing more is learnt."""
-    [optimizer] = lab.trainer.optimizers
     lab.reset()
     configured, began = peak_rates(lab)[0], time.monotonic()
-    train(lab, lab.train[:1] * 2, 0)
-    steps = min(STEPS, int(SECONDS / USUAL_TRIALS / ((time.monotonic() - began) / 2)))
+    train(lab, lab.train[:1] * 2, rate=0)  # only to time it
+    step_seconds = (time.monotonic() - began) / 2
+    steps = min(STEPS, int(SECONDS / USUAL_TRIALS / step_seconds))
     if steps < MIN_STEPS:
         raise Skipped("a step takes too long for a range test here: try smaller batches or inputs")
     fitted, held_back = split(lab)
     scored = held_back[:SCORED_BATCHES] or fitted[:SCORED_BATCHES]
     lab.reset()
     trials = Trials(configured, steps, loss_on(lab, scored), bool(held_back))
+    warm_up = int(WARM_UP * steps) if lab.warms_up else 0
 
     def attempt(rate: float) -> float:
-        rate = next((each for each in trials.losses if math.isclose(each, rate, rel_tol=0.1)), rate)
-        if rate not in trials.losses:
-            lab.reset()
-            batches = islice(cycle(fitted), steps)
-            try:
-                trials.peaks[rate] = train(lab, batches, rate, int(WARM_UP * steps) * lab.warms_up)
-                trials.losses[rate] = loss_on(lab, scored)
-            except (
-                RuntimeError,
-                ValueError,
-            ):  # as when a loss refuses the NaN that a rate has made
-                trials.peaks[rate] = trials.losses[rate] = math.inf
-            if trials.best == rate:
-                trials.weights = copy.deepcopy(lab.module.state_dict())
+        """Returns the rate whose trial stands for this one."""
+        for tried in trials.losses:
+            if math.isclose(tried, rate, rel_tol=SAME_RATE):
+                return tried
+        lab.reset()
+        try:
+            trials.peaks[rate] = train(lab, islice(cycle(fitted), steps), rate, warm_up)
+            trials.losses[rate] = loss_on(lab, scored)
+        except (RuntimeError, ValueError):  # a loss may refuse the NaN that a rate has made
+            trials.peaks[rate] = trials.losses[rate] = math.inf
+        if trials.best == rate:
+            trials.weights = copy.deepcopy(lab.module.state_dict())
         return rate
 
     attempt(configured)
-    adaptive = not isinstance(optimizer, torch.optim.SGD)
-    middle = min(range(len(RATES)), key=lambda at: abs(math.log(RATES[at] / FIRST_RATE[adaptive])))
-    for rates in (RATES[middle:], RATES[middle - 1 :: -1]):
+    first = FIRST_SGD_RATE if uses_sgd(lab) else FIRST_ADAPTIVE_RATE
+    middle = min(range(len(RATES)), key=lambda at: abs(math.log(RATES[at] / first)))
+    for rising, rates in ((True, RATES[middle:]), (False, RATES[:middle][::-1])):
         for rate in map(attempt, rates):
-            beyond = rate > trials.best if rates[0] < rates[1] else rate < trials.best
-            learnt = trials.fall > LEARNT * abs(trials.start)
-            too_high = trials.losses[rate] > trials.start and rates[0] < rates[1]
-            if (
-                beyond and (too_high or learnt) and trials.progress(rate) < WORTH_GOING_ON
-            ) or time.monotonic() > began + 1.5 * SECONDS:
+            if is_far_enough(trials, rate, rising) or time.monotonic() > began + MAX_SECONDS:
                 break
     lab.reset()
     return trials
+
+
+def is_far_enough(trials: Trials, rate: float, rising: bool) -> bool:
+    past_best = rate > trials.best if rising else rate < trials.best
+    too_high = rising and trials.losses[rate] > trials.start
+    return past_best and (too_high or trials.learnt) and trials.progress(rate) < WORTH_GOING_ON
