@@ -63,6 +63,18 @@ def test_an_unclear_history_is_refused_with_the_cause(text, named):
         read_history(Path("h.csv"))
 
 
+@pytest.mark.parametrize(
+    "text", [None, '{"a": 1}', "[[1, 0, null]]"], ids=["missing", "no list", "no number"]
+)
+def test_a_bad_json_file_is_named_and_the_others_are_still_reported(cli, text):
+    Path("h.csv").write_text(FILES["keras"])
+    if text:
+        Path("run-a-tag-loss.json").write_text(text)
+    output = cli("report --json h.csv run-a-tag-loss.json", status=1)
+    assert [each["source"] for each in json.loads(output.out)] == ["h.csv"]
+    assert "run-a-tag-loss.json" in output.err
+
+
 def test_json_files_event_files_and_downloads_read_the_same():
     lists = {"loss": [1.5, 0.5], "val_loss": [1.25, 0.75]}
     Path("keras.json").write_text(json.dumps(lists))

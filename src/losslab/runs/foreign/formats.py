@@ -111,11 +111,13 @@ def spread(log: Log, measured: list[str], labels: pd.Series, pattern: str, named
 
 
 def load_json(path: Path) -> Any:
-    check_size(path)
     try:
+        check_size(path)
         if path.suffix.lower() == ".jsonl":
             return [json.loads(line) for line in path.read_bytes().splitlines() if line.strip()]
         return json.loads(path.read_bytes())
+    except OSError as error:
+        raise Failure(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, RecursionError) as error:
         raise Failure(f"{path} is not JSON: {error}") from None
 
@@ -177,7 +179,11 @@ def read_download(path: Path) -> Iterator[Series]:
     """What TensorBoard's download button saves: one tag, which only the file's name tells."""
     _, name = download_of(path) or ("", "")
     if path.suffix.lower() == ".json":
-        yield name, [(step, float(value)) for _, step, value in load_json(path)]
+        try:
+            points = [(int(step), float(value)) for _, step, value in load_json(path)]
+        except (TypeError, ValueError):
+            raise Failure(f"{path} is not a list of [wall time, step, value]") from None
+        yield name, points
     else:
         file = CsvFile(path, {"step", "value"}.issubset, "Step and Value")
         frame = file.read()
