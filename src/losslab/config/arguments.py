@@ -14,7 +14,8 @@ from losslab.errors import require
 
 def check_arguments(section: str, target: Callable[..., Any], arguments: Config) -> None:
     """Refuse, by name, what the target would not take."""
-    parameters, takes_any = all_parameters(target), passes_on(parameters_of(target))
+    parameters = all_parameters(target)
+    takes_any = passes_on(parameters_of(target))
     for name, value in arguments.items():
         if name not in parameters:
             known = takes_any or name.startswith("_")
@@ -51,7 +52,11 @@ def check_type(key: str, value: object, hint: Any) -> None:
 
 
 def conforms(value: object, hint: Any, alone: bool = True) -> bool:
-    """Whether plain data fits an annotation. Annotations that say nothing of plain data pass."""
+    """Whether plain data fits an annotation. Annotations that say nothing of plain data pass.
+
+    In a union (not `alone`), such an annotation takes only a mapping or a list, from which Hydra
+    may build an object. Otherwise `int | Callback` would let any text through.
+    """
     kind, arguments = get_origin(hint) or hint, get_args(hint)
     if kind in (Union, UnionType):
         return any(conforms(value, option, alone=False) for option in arguments)

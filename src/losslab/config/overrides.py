@@ -10,6 +10,8 @@ from losslab.config import CONF, Config
 from losslab.config.settings import DATA_PATHS, absolute, check, resolve
 from losslab.errors import require
 
+KEPT_ON_SWAP = ("size", "channels", "crop", "target")  # the run's weights depend on these
+
 
 def parse_overrides(arguments: list[str]) -> Config:
     overrides = OverridesParser.create().parse_overrides(arguments)
@@ -23,13 +25,7 @@ def override(config: Config, overrides: Config) -> None:
     """Change a saved config in place. `data=NAME` swaps in one of conf/data/."""
     old_folder = config["paths"]["data"]
     if "data" in overrides:
-        with initialize_config_dir(str(CONF), version_base="1.3"):
-            other = compose(f"data/{overrides['data']}", [f"+paths.data='{old_folder}'"])
-        shape = {
-            k: v for k, v in config["data"].items() if k in ("size", "channels", "crop", "target")
-        }
-        config["data"] = resolve(other)["data"]
-        config["data"] |= {key: value for key, value in shape.items() if key in config["data"]}
+        config["data"] = swapped_data(config["data"], overrides["data"], old_folder)
     for key, value in overrides.items():
         if key != "data":
             *sections, name = key.split(".")
@@ -41,9 +37,17 @@ def override(config: Config, overrides: Config) -> None:
     # A run that was copied to another machine looks for its data where a new run would.
     if "paths.data" not in overrides and not Path(old_folder).exists():
         here = absolute(os.environ.get("LOSSLAB_DATA", "data"))
-        config["paths"]["data"] = here if Path(here).exists() else old_folder
+        if Path(here).exists():
+            config["paths"]["data"] = here
     for name, value in config["data"].items():
         inside = isinstance(value, str) and Path(value).is_relative_to(old_folder)
         if inside and f"data.{name}" not in overrides:
             config["data"][name] = config["paths"]["data"] + value.removeprefix(old_folder)
     check(config)
+
+
+def swapped_data(old: Config, name: str, folder: str) -> Config:
+    with initialize_config_dir(str(CONF), version_base="1.3"):
+        composed = compose(f"data/{name}", [f"+paths.data='{folder}'"])
+    new = resolve(composed)["data"]
+    return new | {key: old[key] for key in KEPT_ON_SWAP if key in old and key in new}

@@ -35,13 +35,7 @@ SETTINGS: dict[str, Any] = {
 
 def resolve(cfg: DictConfig) -> Config:
     """Resolved plain data with absolute paths, which is what a run saves."""
-    text = OmegaConf.to_yaml(cfg)
-    for key, value in flatten(OmegaConf.to_container(cfg)).items():
-        top = key.split(".")[0]
-        known = top in SECTIONS or top in SETTINGS or "${" + top in text
-        if top == "paths":
-            known = key in ("paths.data", "paths.logs") or "${" + key in text
-        require(known, f"{key}={value}: nothing reads this key")
+    refuse_unread_keys(cfg)
     for key in ("paths.data", "paths.logs", *DATA_PATHS, "init_from"):
         if isinstance(value := OmegaConf.select(cfg, key), str):
             OmegaConf.update(cfg, key, absolute(value).replace("${", r"\${"))
@@ -51,6 +45,16 @@ def resolve(cfg: DictConfig) -> Config:
         cfg.monitor.mode = Monitor(**monitor).mode
     config: Any = OmegaConf.to_container(cfg, resolve=True)
     return config
+
+
+def refuse_unread_keys(cfg: DictConfig) -> None:
+    """A key that the library does not know is of use only if another key refers to it."""
+    text = OmegaConf.to_yaml(cfg)
+    for key, value in flatten(OmegaConf.to_container(cfg)).items():
+        name = key if key.startswith("paths.") else key.split(".")[0]
+        is_known = name in (*SECTIONS, *SETTINGS, "paths.data", "paths.logs")
+        is_referred_to = "${" + name in text
+        require(is_known or is_referred_to, f"{key}={value}: nothing reads this key")
 
 
 def absolute(path: str) -> str:
@@ -71,23 +75,23 @@ def check(config: Config) -> None:
         check_type(key, config[key], hint)
     require(0 <= config["seed"] < 2**32, "seed must be from 0 to 4294967295")
     require(config["checkpoint_minutes"] >= 0, "checkpoint_minutes must be 0 or more")
+    check_trainer_values(config["trainer"])
 
-    trainer = config["trainer"]
-    interval = trainer.get("val_check_interval")
-    require(
-        not conforms(interval, float) or interval > 0, "trainer.val_check_interval must be above 0"
-    )
+
+def check_trainer_values(trainer: Config) -> None:
+    interval: Any = trainer.get("val_check_interval")
+    if conforms(interval, float):
+        require(interval > 0, "trainer.val_check_interval must be above 0")
     for key in ("max_epochs", "max_steps", "limit_train_batches"):
         require(trainer.get(key) != 0, f"trainer.{key}=0 leaves nothing to train")
     for key in ("accumulate_grad_batches", "check_val_every_n_epoch", "num_nodes"):
         value = trainer.get(key, 1)
-        across_epochs = key == "check_val_every_n_epoch" and value is None
-        require(
-            across_epochs or (type(value) is int and value >= 1),
-            f"trainer.{key} must be 1 or more, not {value}",
-        )
-    clip = trainer.get("gradient_clip_val")
-    require(not conforms(clip, float) or clip >= 0, "trainer.gradient_clip_val must be 0 or more")
+        if key == "check_val_every_n_epoch" and value is None:
+            continue  # `val_check_interval` then counts across epochs
+        require(type(value) is int and value >= 1, f"trainer.{key} must be 1 or more, not {value}")
+    clip: Any = trainer.get("gradient_clip_val")
+    if conforms(clip, float):
+        require(clip >= 0, "trainer.gradient_clip_val must be 0 or more")
 
 
 def settings_of(config: Config, result: Config) -> Config:
