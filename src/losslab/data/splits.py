@@ -53,6 +53,7 @@ class Pool:
     def shuffled(self, indices: np.ndarray, seed: int) -> np.ndarray:
         if not len(indices):
             return indices
+        # One sample stands for each unit, and the others then join it.
         firsts = indices[np.sort(np.unique(self.units[indices], return_index=True)[1])]
         firsts = firsts[stratified_order(torch.from_numpy(self.labels[firsts]), seed).numpy()]
         return self.together(np.concatenate([firsts, np.setdiff1d(indices, firsts)]))
@@ -64,8 +65,10 @@ class Pool:
 
     def boundary(self, order: np.ndarray, wanted: int) -> int:
         """The first place from `wanted` on at which `order` can be cut."""
+        if not len(order):
+            return 0
         cuts = np.flatnonzero(np.diff(self.units[order], prepend=-1, append=-1))
-        return int(cuts[np.searchsorted(cuts, min(wanted, len(order)))]) if len(order) else 0
+        return int(cuts[np.searchsorted(cuts, min(wanted, len(order)))])
 
     def roles(self, memory: Memory) -> np.ndarray:
         """The highest that each sample, or its group, has had."""
@@ -84,6 +87,35 @@ class Pool:
             for name in ("train", "val", "test")
         )
         return Memory(train, val, test)
+
+
+class Deck:
+    """The shuffled samples that are in no split yet."""
+
+    def __init__(self, pool: Pool, order: np.ndarray, roles: np.ndarray) -> None:
+        self.pool, self.order, self.roles = pool, order, roles
+
+    def take(self, wanted: int, role: int) -> np.ndarray:
+        """Samples that had this role come first, then new ones, then those that had a lower one."""
+        able = self.order[self.roles[self.order] <= role]
+        had = self.roles[able]
+        preference = np.select([had == role, had == NEW], [0, 1], default=2)
+        able = able[preference.argsort(kind="stable")]
+        is_taken = np.isin(self.order, able[: self.pool.boundary(able, wanted)])
+        taken, self.order = self.order[is_taken], self.order[~is_taken]
+        return taken
+
+    def take_fold(self, fold: int, folds: int, as_before: bool) -> np.ndarray:
+        """`as_before` is for a run that has trained, and so must keep the fold that it had."""
+        total = len(self.order)
+        require(folds <= total, f"data.folds={folds}, but there are {total} samples")
+        sizes = [len(part) for part in np.array_split(self.order, folds)]
+        start = self.pool.boundary(self.order, sum(sizes[:fold]))
+        end = self.pool.boundary(self.order, sum(sizes[: fold + 1]))
+        if as_before:
+            return self.take(end - start, VALIDATED)
+        taken, self.order = self.order[start:end], np.delete(self.order, slice(start, end))
+        return taken
 
 
 class SplitData(LightningDataModule):
@@ -138,54 +170,33 @@ class SplitData(LightningDataModule):
     def draw_splits(self, pool: Pool) -> Splits:
         """Samples keep the role that they have had, and new ones fill each split up to its size."""
         given, roles = pool.given, pool.unit_roles(self.memory)
-        order = pool.shuffled(
-            given.get("train", np.arange(0 if given else len(roles))), self.split_seed
-        )
-        total = len(order)
+        everything, nothing = np.arange(len(roles)), np.arange(0)
+        is_all_for_testing = isinstance(self.test_size, float) and self.test_size == 1
+        if given and "test" not in given and is_all_for_testing:
+            return {"train": nothing, "val": nothing, "test": everything}
 
-        def take(wanted: int, role: int) -> np.ndarray:
-            nonlocal order
-            able = order[roles[order] <= role]
-            able = able[
-                np.argsort((roles[able] != role) * (1 + (roles[able] != NEW)), kind="stable")
-            ]
-            taken = np.isin(order, able[: pool.boundary(able, wanted)])
-            part, order = order[taken], order[~taken]
-            return part
-
-        if given and "test" not in given and repr(self.test_size) == "1.0":  # all is for testing
-            return {"train": order[:0], "val": order[:0], "test": np.arange(len(roles))}
+        to_split = given.get("train", nothing) if given else everything
+        deck, total = Deck(pool, pool.shuffled(to_split, self.split_seed), roles), len(to_split)
         held_out = 0 if given else count("test_size", self.test_size, total)
-        test = given.get("test", take(held_out, TESTED))
-        if not given and len(test) < held_out:
-            seen = total - int((roles <= TESTED).sum())
-            log.warning(
-                "%d samples are not scored: the model has trained or validated on them", seen
-            )
-        if held_out == total:  # only for testing
-            return {"train": order[:0], "val": order[:0], "test": test}
+        test = given["test"] if "test" in given else deck.take(held_out, TESTED)
+        if len(test) < held_out:
+            message = "%d samples are not scored: the model has trained or validated on them"
+            log.warning(message, (roles > TESTED).sum())
+        if held_out == total:
+            return {"train": nothing, "val": nothing, "test": test}
+
         if self.folds is not None and self.fold is not None:
-            order = pool.together(np.concatenate([order, given.get("val", order[:0])]))
-            require(
-                self.folds <= len(order),
-                f"data.folds={self.folds}, but there are {len(order)} samples",
-            )
-            sizes = [len(part) for part in np.array_split(order, self.folds)]
-            start, end = (pool.boundary(order, sum(sizes[:n])) for n in (self.fold, self.fold + 1))
-            if self.memory.is_own:
-                val = take(end - start, VALIDATED)
-            else:
-                val, order = order[start:end], np.delete(order, slice(start, end))
+            deck.order = pool.together(np.concatenate([deck.order, given.get("val", nothing)]))
+            val = deck.take_fold(self.fold, self.folds, as_before=self.memory.is_own)
+        elif "val" in given:
+            val = given["val"]
         else:
-            val = (
-                given["val"]
-                if "val" in given
-                else take(count("val_size", self.val_size, total), VALIDATED)
-            )
-        self.left_for_training = order
+            val = deck.take(count("val_size", self.val_size, total), VALIDATED)
+
+        train = self.left_for_training = deck.order
         if self.train_size is not None:
-            order = take(count("train_size", self.train_size, len(order)), TRAINED)
-        return {"train": order, "val": val, "test": test}
+            train = deck.take(count("train_size", self.train_size, len(train)), TRAINED)
+        return {"train": train, "val": val, "test": test}
 
     def check_splits(self) -> None:
         """Before training."""
@@ -196,15 +207,13 @@ class SplitData(LightningDataModule):
         wants_val = self.val_size or self.folds or "val" in pool.given
         why = "every sample for it has been trained on, here or in the run of init_from"
         require(len(splits["val"]) or not wants_val, f"the validation split is empty: {why}")
-        trained = np.bincount(
-            pool.labels[self.left_for_training], minlength=len(pool.classes or ())
-        )
-        for label, name in enumerate(pool.classes or ()):
-            require(
-                trained[label],
-                f"the class {name!r} is too small to split: none is left to train on",
-            )
-        if pool.classes and not pool.given and not self.memory.is_own:
+        if not pool.classes:
+            return
+        left = np.bincount(pool.labels[self.left_for_training], minlength=len(pool.classes))
+        for label, name in enumerate(pool.classes):
+            too_small = f"the class {name!r} is too small to split"
+            require(left[label], f"{too_small}: none is left to train on")
+        if not pool.given and not self.memory.is_own:
             distinct = np.bincount(pool.labels[np.unique(pool.ids, return_index=True)[1]])
             if len(splits["val"]) + len(splits["test"]) and distinct.min() < 2:
                 name = pool.classes[distinct.argmin()]
@@ -215,10 +224,8 @@ def without_leaks(pool: Pool, splits: Splits, memory: Memory) -> Splits:
     """Leaves out of a score whatever the model has seen, as when train/ and test/ overlap."""
     roles = pool.roles(memory.merged(pool.memory_of(splits)))
     kept = dict(splits)
-    for name, role, seen in (
-        ("val", VALIDATED, "trained"),
-        ("test", TESTED, "trained or validated"),
-    ):
+    scored = [("val", VALIDATED, "trained"), ("test", TESTED, "trained or validated")]
+    for name, role, seen in scored:
         kept[name] = splits[name][roles[splits[name]] <= role]
         if left_out := len(splits[name]) - len(kept[name]):
             message = "%d of %d %s samples are left out of the score: the model has %s on copies"
