@@ -1,7 +1,6 @@
 """Your own CSV file: numbers, categories, dates and empty cells, and a column to predict."""
 
 import logging
-import math
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -22,6 +21,7 @@ from losslab.data.columns import (
     raw_numbers,
     values_of,
 )
+from losslab.data.encoding import Encoder
 from losslab.data.splits import Pool, SplitData
 from losslab.errors import UsageError, require
 from losslab.files.csv_input import CsvFile, NoHeader, is_empty
@@ -29,9 +29,12 @@ from losslab.files.csv_input import CsvFile, NoHeader, is_empty
 log = logging.getLogger(__name__)
 Names = str | int | list[str | int] | None
 MAX_NUMERIC_CLASSES = 10  # a target with more whole numbers than this is a quantity
+MIN_ROWS_PER_CLASS = 4  # on average; with fewer, whole numbers are a quantity too
 MAX_CLASSES = 10_000
-STEPS_PER_EPOCH, BATCH_SIZES = 100, (16, 1024)
-PERIODS = (365.2425, 7, 1)  # days: a date also tells its place in the year, the week and the day
+STEPS_PER_EPOCH = 100  # what the default batch size aims at, within these limits:
+MIN_BATCH, MAX_BATCH = 16, 1024
+KEPT_BITS = 32  # of a number's 53, when rows are compared: about ten digits
+TOTAL_LABELS = ("total", "sum", "grand total")
 NO_CLASS = ["", "na", "n/a", "#n/a", "nan", "null"]  # "None" and "-" are fair names for one
 
 
@@ -82,11 +85,7 @@ class TableData(SplitData):
     def frame(self) -> pd.DataFrame:
         """The rows that have a target."""
         targets, frame = self.positions("target"), self.file.read()
-        if len(frame) and frame.iloc[-1, 0].casefold().rstrip(":") in (
-            "total",
-            "sum",
-            "grand total",
-        ):
+        if len(frame) and frame.iloc[-1, 0].casefold().rstrip(":") in TOTAL_LABELS:
             log.info("Left out as a total: line %d", frame.index[-1])
             frame = frame[:-1]
         unknown = np.zeros(len(frame), dtype=bool)
@@ -96,29 +95,26 @@ class TableData(SplitData):
                 unknown |= is_empty(frame[at])
         require(not unknown.all(), f"data.target: {self.path} has no row with a target")
         if unknown.any():
-            log.warning(
-                "%d of %d rows are left out: their target is empty or NA", unknown.sum(), len(frame)
-            )
+            message = "%d of %d rows are left out: their target is empty or NA"
+            log.warning(message, unknown.sum(), len(frame))
         return frame[~unknown]
 
     @cached_property
     def known(self) -> dict[str, Any] | None:
         """The run's own preprocessing, or that of its `init_from`, whose weights depend on it."""
-        fitted = self.memory.fitted or {}
-        same = "columns" in fitted and [*map(fold, fitted["targets"])] == [
-            *map(fold, self.named["target"])
-        ]
-        return fitted if same else None
+        fitted = self.memory.fitted
+        if not fitted or "columns" not in fitted:
+            return None
+        same_targets = [*map(fold, fitted["targets"])] == [*map(fold, self.named["target"])]
+        return fitted if same_targets else None
 
     @cached_property
     def inputs(self) -> list[Column]:
         if self.known:
             read = {fold(column["name"]) for column in self.known["columns"]}
             for name in (*self.named["ignore"], *self.named["group"]):
-                require(
-                    fold(name) not in read,
-                    f"{name!r} cannot be left out: the run's weights read it",
-                )
+                if fold(name) in read:
+                    raise UsageError(f"{name!r} cannot be left out: the run's weights read it")
             self.read_as_in_training(self.file)
             return self.known["columns"]
         taken = {at for key in ("target", "ignore", "group") for at in self.positions(key)}
@@ -146,28 +142,20 @@ class TableData(SplitData):
             task = "classification" if self.known["classes"] else "regression"
         if task == "regression" or all(kind_of_values(self.file, c) == "number" for c in columns):
             y = np.stack([self.file.numbers(cells) for cells in columns], axis=1)
-            for line in self.frame.index[~np.isfinite(y).all(axis=1)]:
-                raise UsageError(f"{self.path}, line {line}: the target is not finite")
-            few = (
-                len(columns) == 1
-                and (y % 1 == 0).all()
-                and len(np.unique(y)) <= min(MAX_NUMERIC_CLASSES, len(y) / 4)
-            )
-            if task == "regression" or not (task or few):
+            if len(lines := self.frame.index[~np.isfinite(y).all(axis=1)]):
+                raise UsageError(f"{self.path}, line {lines[0]}: the target is not finite")
+            if task == "regression" or (task is None and not looks_like_classes(y)):
                 return y, None
             numbers, codes = np.unique(y[:, 0], return_inverse=True)
             found = [f"{number:.15g}" for number in numbers]
         else:
             codes, names = pd.factorize(one_spelling(columns[0], self.known), sort=True)
             found = names.tolist()
-        require(
-            len(columns) == 1, "data.target: several targets must all be numbers, for regression"
-        )
+        if len(columns) > 1:
+            raise UsageError("data.target: several targets must all be numbers, for regression")
         classes = self.known["classes"] if self.known else found
-        require(
-            2 <= len(classes) <= MAX_CLASSES,
-            f"data.target has {len(classes)} classes, not 2 to {MAX_CLASSES}",
-        )
+        if not 2 <= len(classes) <= MAX_CLASSES:
+            raise UsageError(f"data.target has {len(classes)} classes, not 2 to {MAX_CLASSES}")
         unknown = sorted(set(found) - set(classes))
         require(not unknown, f"data.target has classes that the run lacks: {unknown[:9]}")
         return pd.Index(classes).get_indexer(found)[codes], classes
@@ -175,9 +163,8 @@ class TableData(SplitData):
     @cached_property
     def content(self) -> pd.DataFrame:
         """What identifies a row: its inputs, to the digits that any program keeps when it saves."""
-        named = {
-            fold(column["name"]): v for column, v in zip(self.inputs, self.values, strict=True)
-        }
+        names = [fold(column["name"]) for column in self.inputs]
+        named = dict(zip(names, self.values, strict=True))
         return pd.DataFrame({name: rounded(named[name]) for name in sorted(named)})
 
     @cached_property
@@ -185,10 +172,10 @@ class TableData(SplitData):
         """Equal rows are copies, unless the columns have so few values that any row expects a twin."""
         if self.known:
             return self.known["repeats_by_chance"]
-        shares = (
-            cells.value_counts(normalize=True, dropna=False) for _, cells in self.content.items()
-        )
-        return bool(len(self.content) * math.prod((each**2).sum() for each in shares) >= 1)
+        chance = 1.0  # that two rows are equal, if the columns are independent
+        for _, cells in self.content.items():
+            chance *= (cells.value_counts(normalize=True, dropna=False) ** 2).sum()
+        return bool(len(self.content) * chance >= 1)
 
     @cached_property
     def pool(self) -> Pool:
@@ -199,13 +186,13 @@ class TableData(SplitData):
             ids = ids + nth.astype(np.uint64)  # each is then a sample of its own
         groups = None
         for at in self.positions("group"):
-            for value in self.frame[at][is_empty(self.frame[at])]:
-                raise UsageError(f"data.group: {self.file.where(self.frame[at], value)} is empty")
-            groups = pd.util.hash_array(values_of(self.file, self.frame[at], {"kind": "category"}))
-        # A regression is stratified by tenths of its first target.
-        strata = (
-            y if classes else np.searchsorted(np.percentile(y[:, 0], range(10, 100, 10)), y[:, 0])
-        )
+            cells = self.frame[at]
+            if len(empty := cells[is_empty(cells)]):
+                raise UsageError(f"data.group: {self.file.where(cells, empty.iloc[0])} is empty")
+            groups = pd.util.hash_array(values_of(self.file, cells, {"kind": "category"}))
+        strata = y
+        if not classes:  # a regression is stratified by tenths of its first target
+            strata = np.searchsorted(np.percentile(y[:, 0], range(10, 100, 10)), y[:, 0])
         return Pool(strata, ids.to_numpy(), groups=groups, classes=classes)
 
     @cached_property
@@ -214,17 +201,20 @@ class TableData(SplitData):
         if self.known:
             return self.known
         self.check_splits()
-        train, (y, classes) = self.splits["train"], self.labelled
+        train = self.splits["train"]
+        y, classes = self.labelled
         columns = [fit_column(c, v[train]) for c, v in zip(self.inputs, self.values, strict=True)]
         task = f"{len(classes)} classes" if classes else "regression"
         log.info("%s, %d rows: %s from %d columns", self.path.name, len(y), task, len(columns))
         targets = [self.file.header[at] for at in self.positions("target")]
-        habits: dict[str, Any] = {"repeats_by_chance": self.repeats_by_chance}
-        habits |= {"separator": self.file.separator, "decimal_marks": sorted(self.file.marks)}
-        scale = (
-            {} if classes else {"mean": y[train].mean(0).tolist(), "std": y[train].std(0).tolist()}
-        )
-        return {"columns": columns, "targets": targets, "classes": classes, **scale} | habits
+        fitted: dict[str, Any] = {"columns": columns, "targets": targets, "classes": classes}
+        if not classes:
+            fitted |= {"mean": y[train].mean(0).tolist(), "std": y[train].std(0).tolist()}
+        return fitted | {
+            "repeats_by_chance": self.repeats_by_chance,
+            "separator": self.file.separator,
+            "decimal_marks": sorted(self.file.marks),
+        }
 
     # What the library and the model are told
 
@@ -265,63 +255,52 @@ class TableData(SplitData):
         return torch.from_numpy(np.stack([raw_numbers(*pair) for pair in pairs], 1, dtype=float))
 
     @cached_property
-    def plan(self) -> dict[str, Tensor]:
-        """Which raw column each input comes from, and its constant."""
-        columns = list(enumerate(self.fitted["columns"]))
-        parts = {
-            "numbers": [(at, c["centre"], c["scale"]) for at, c in columns if "scale" in c],
-            "gaps": [(at, 0, 0) for at, c in columns if c.get("has_gaps")],
-            "waves": [
-                (at, 2 * math.pi / period, phase)
-                for at, c in columns
-                if c["kind"] == "date"
-                for period in PERIODS
-                for phase in (0, math.pi / 2)
-            ],
-            "levels": [(at, n, 0) for at, c in columns for n in range(len(c.get("levels", ())))],
-        }
-        return {k: torch.tensor(v, dtype=torch.float64).reshape(-1, 3).T for k, v in parts.items()}
+    def encoder(self) -> Encoder:
+        return Encoder(self.fitted["columns"])
 
     def to_input(self, raw: Tensor) -> Tensor:
-        """Scaled numbers, then flags for empty cells, dates' cycles and one-hot categories."""
-        plan = {name: part.to(raw.device) for name, part in self.plan.items()}
-        x = {name: raw.double()[:, part[0].long()] for name, part in plan.items()}
-        scaled = (x["numbers"] - plan["numbers"][1]) / plan["numbers"][2]
-        parts = [
-            2 * (scaled.float() / 2).asinh(),  # nearly a line, but it tames outliers
-            x["gaps"].isnan(),
-            (x["waves"] * plan["waves"][1] + plan["waves"][2]).sin(),
-            x["levels"] == plan["levels"][1],
-        ]
-        return torch.cat([part.float() for part in parts], dim=1).nan_to_num(0, 0, 0)
+        return self.encoder(raw)
 
     def loader(self, split: str) -> Any:
-        rows, (y, classes), device = self.splits[split], self.labelled, device_of(self)
+        rows, device = self.splits[split], device_of(self)
+        y, classes = self.labelled
         x = self.raw([values[rows] for values in self.values]).to(device)
         target = torch.as_tensor(y[rows], dtype=torch.long if classes else torch.float32)
         samples = Samples(x, target.to(device), self.to_input, self.frame.index.to_numpy()[rows])
-        by_rows = int(np.clip(len(self.splits["train"]) // STEPS_PER_EPOCH, *BATCH_SIZES))
-        size = self.batch_size or (by_rows if split == "train" else BATCH_SIZES[1])
-        return batches(samples, size, shuffle=split == "train")
+        if split != "train":
+            return batches(samples, self.batch_size or MAX_BATCH)
+        default_size = int(np.clip(len(rows) // STEPS_PER_EPOCH, MIN_BATCH, MAX_BATCH))
+        return batches(samples, self.batch_size or default_size, shuffle=True)
+
+
+def looks_like_classes(y: np.ndarray) -> bool:
+    """Whether these (rows, targets) are one column of a few whole numbers."""
+    most = min(MAX_NUMERIC_CLASSES, len(y) / MIN_ROWS_PER_CLASS)
+    return bool(y.shape[1] == 1 and (y % 1 == 0).all() and len(np.unique(y)) <= most)
 
 
 def one_spelling(cells: pd.Series, known: dict[str, Any] | None) -> pd.Series:
     """Yes and YES are one class, under its commonest spelling. The letters a and A are two."""
-    found = cells.value_counts().index.tolist()
-    keys = {
-        name: plain_text(name) if len(name) > 1 else name
-        for name in [*((known or {}).get("classes") or ()), *found]
-    }
-    spellings = {key: name for name, key in reversed(keys.items())}
-    return cells.map({name: spellings[key] for name, key in keys.items()})
+    names = cells.value_counts().index.tolist()
+    if known and known["classes"]:  # the run's own spelling goes first
+        names = known["classes"] + names
+    first_by_key: dict[str, str] = {}
+    spelling = {}
+    for name in names:
+        key = plain_text(name) if len(name) > 1 else name
+        spelling[name] = first_by_key.setdefault(key, name)
+    return cells.map(spelling)
 
 
 def rounded(values: np.ndarray) -> np.ndarray:
     if values.dtype == object:
         return values
     fraction, exponent = np.frexp(values)
-    return np.ldexp(np.round(fraction * 2**32), exponent - 32) + 0.0  # and -0 is 0
+    shortened = np.ldexp(np.round(fraction * 2**KEPT_BITS), exponent - KEPT_BITS)
+    return shortened + 0.0  # makes -0.0 into 0.0, as the two would hash differently
 
 
 def listed(names: Names) -> list[str]:
-    return [] if names is None else [*map(str, names if isinstance(names, list) else [names])]
+    if isinstance(names, list):
+        return [str(name) for name in names]
+    return [] if names is None else [str(names)]
