@@ -81,12 +81,14 @@ class IdxData(ImageData):
 
     @cached_property
     def pool(self) -> Pool:
-        x, y, first = self.everything
+        x, y, train_count = self.everything
         ids = np.array([pixel_id(picture) for picture in x.numpy()], dtype=np.uint64)
-        return Pool(y.numpy(), ids, {"train": np.arange(first), "test": np.arange(first, len(y))})
+        given = {"train": np.arange(train_count), "test": np.arange(train_count, len(y))}
+        return Pool(y.numpy(), ids, given)
 
     def samples(self, split: str) -> Samples:
-        (x, y, _), indices = self.everything, self.splits[split]
+        x, y, _ = self.everything
+        indices = self.splits[split]
         device = device_of(self) if self.num_workers == 0 else "cpu"
         return Samples(x[indices].to(device), y[indices].to(device), self.to_input)
 

@@ -29,13 +29,8 @@ class DataInfo:
     @classmethod
     def of(cls, data: object) -> "DataInfo":
         found = {field.name: getattr(data, field.name, None) for field in fields(cls)}
-        for name in (
-            "input_shape",
-            "classes",
-            "columns",
-            "targets",
-        ):  # may be a tuple, a range or an array
-            if (values := found[name]) is not None:
+        for name in ("input_shape", "classes", "columns", "targets"):
+            if (values := found[name]) is not None:  # may be a tuple, a range or an array
                 found[name] = values.tolist() if hasattr(values, "tolist") else list(values)
         return cls(**{name: value for name, value in found.items() if value is not None})
 

@@ -20,6 +20,7 @@ from losslab.errors import Failure
 SUFFIX = re.compile(r"\.(avif|bmp|gif|heic|jfif|jpe?g|p[gp]m|png|tiff?|webp)$", re.IGNORECASE)
 NOT_PICTURES = {"", ".csv", ".db", ".ini", ".json", ".md", ".txt", ".xml", ".yaml"}
 OUTLIERS = 0.1  # percent of a deep picture's pixels, at each end, that do not set the scale
+JPEG_PIXELS_START = b"\xff\xda"  # the "start of scan" marker, which follows the metadata
 log = logging.getLogger(__name__)
 
 # The values that become 0 and 255 in pictures of more than 8 bits. None guesses for each picture.
@@ -62,6 +63,7 @@ def report_skipped(skipped: Counter[str]) -> None:
 
 
 def is_deep(image: Image.Image) -> bool:
+    """Whether it has more than 8 bits a pixel."""
     return image.mode.startswith(("I", "F"))
 
 
@@ -71,7 +73,7 @@ def survey(path: str) -> tuple[int, list[float] | None]:
         with Image.open(path) as image:
             if image.format in ("JPEG", "MPO"):  # its compressed pixels, without decoding them
                 content = Path(path).read_bytes()
-                return content_id(content[content.find(b"\xff\xda") :]), None
+                return content_id(content[content.find(JPEG_PIXELS_START) :]), None
             pixels = np.asarray(image.convert("RGBA") if image.mode == "P" else image)
     except Exception as error:
         raise UnreadablePicture(f"cannot read the picture {path}: {error}") from None
@@ -84,7 +86,13 @@ def to_eight_bits(image: Image.Image, levels: Levels) -> Image.Image:
     """`convert` would clip at 255."""
     pixels = np.nan_to_num(np.asarray(image, dtype=np.float64), posinf=0, neginf=0)
     if not isinstance(levels, list):
-        tops = (1, 255) if image.mode == "F" else (65535,) if levels else (255, 4095, 65535)
+        # White is the first of the usual maxima that holds the brightest pixel.
+        if image.mode == "F":
+            tops = [1, 255]
+        elif levels == "full":
+            tops = [65535]
+        else:
+            tops = [255, 4095, 65535]
         levels = [0, next((top for top in tops if pixels.max() <= top), tops[-1])]
     scaled = (pixels - levels[0]) * (255 / (levels[1] - levels[0] or 1))
     return Image.fromarray(scaled.round().clip(0, 255).astype(np.uint8))

@@ -14,7 +14,7 @@ from losslab.models.layers import channels_last, image_channels
 from losslab.models.optimizers import OptimizerConfig, make_optimizer
 from losslab.models.supervised import Classifier, Scores
 
-BLANK_SEED = 918_273_645
+BLANK_SEED = 918_273_645  # any that the weights in a file are unlikely to have been drawn with
 
 
 class Pretrained(Classifier):
@@ -43,21 +43,18 @@ class Pretrained(Classifier):
         require(timm.is_model(name), f"model.name={name} is not among timm.list_pretrained()")
         self.name, self.source, self.freeze_epochs = name, pretrained, freeze_epochs
         self.backbone_lr_scale, self.is_balanced = backbone_lr_scale, bool(class_weights)
+        self.options: dict[str, Any] = {"num_classes": num_classes}
         try:
             settings = timm.get_pretrained_cfg(name)
-            fixed = settings and settings.fixed_input_size
-            self.options: dict[str, Any] = {"num_classes": num_classes} | (
-                {"img_size": input_shape[1:]} if fixed else {}
-            )
+            if settings and settings.fixed_input_size:
+                self.options["img_size"] = input_shape[1:]
             net: Any = timm.create_model(name, **self.options)
         except (AssertionError, RuntimeError) as error:
             raise UsageError(f"model.name={name}: {error}") from error
         self.net = net
         channels_last(net)
-        self.mean, self.std = (
-            nn.Buffer(torch.tensor(net.pretrained_cfg[key]).view(-1, 1, 1))
-            for key in ("mean", "std")
-        )
+        self.mean = nn.Buffer(torch.tensor(net.pretrained_cfg["mean"]).view(-1, 1, 1))
+        self.std = nn.Buffer(torch.tensor(net.pretrained_cfg["std"]).view(-1, 1, 1))
         self.class_weights = nn.Buffer(torch.ones(num_classes))
 
     def forward(self, x: Tensor) -> Tensor:
@@ -84,7 +81,8 @@ class Pretrained(Classifier):
 
     def on_fit_start(self) -> None:
         if self.source:
-            with isolate_rng():  # which a resume, that fetches nothing, could not follow
+            # Fetching draws random numbers. A resume fetches nothing, and must get the same ones.
+            with isolate_rng():
                 self.fetch(self.source)
             self.source = False
 
@@ -95,7 +93,8 @@ class Pretrained(Classifier):
         if isinstance(source, str):
             require(Path(source).is_file(), f"model.pretrained={source} is not a file")
             overlay = {"file": source, "custom_load": source.endswith(".npz")}
-        # timm passes over weights that a file lacks. Those stay as this seed draws them.
+        # timm passes over weights that a file lacks. To find those, compare with a network that
+        # has the same random start and loads nothing.
         torch.manual_seed(BLANK_SEED)
         blank = timm.create_model(self.name, **self.options)
         torch.manual_seed(BLANK_SEED)
@@ -108,12 +107,8 @@ class Pretrained(Classifier):
                 "model.pretrained takes a file of them, or false"
             ) from error
         for name, weight in backbone_of(net).items():
-            if (
-                weight.dim() > 1
-                and weight.std() > 0
-                and "weight" in name
-                and torch.equal(weight, blank.get_parameter(name))
-            ):
+            starts_random = "weight" in name and weight.dim() > 1 and weight.std() > 0
+            if starts_random and torch.equal(weight, blank.get_parameter(name)):
                 raise Failure(f"cannot load the weights of {self.name}: {source} lacks {name}")
         head_of(net).load_state_dict(head_of(self.net).state_dict())  # the run's seed decides it
         self.net.load_state_dict(net.state_dict())

@@ -80,10 +80,8 @@ class TableRegressor(Regressor):
     ) -> None:
         super().__init__(input_shape, optimizer)
         self.net = table_net(input_shape[0], len(mean), **net)
-        self.mean, self.std = (
-            nn.Buffer(torch.tensor(mean)),
-            nn.Buffer(torch.tensor([s or 1 for s in std]).float()),
-        )
+        self.mean = nn.Buffer(torch.tensor(mean))
+        self.std = nn.Buffer(torch.tensor([each or 1 for each in std]).float())
         self.add_metrics({"rmse": MeanSquaredError(squared=False), "mae": MeanAbsoluteError()})
 
     def forward(self, x: Tensor) -> Tensor:
@@ -92,7 +90,9 @@ class TableRegressor(Regressor):
     def score(self, output: Tensor, target: Tensor) -> Scores:
         errors = output - target.reshape(output.shape)
         standard = (errors / self.std).square().mean()
-        return {"loss": standard - standard.detach() + errors.detach().square().mean()}
+        in_units = errors.detach().square().mean()
+        # This has the value of `in_units` and the gradient of `standard`.
+        return {"loss": standard - standard.detach() + in_units}
 
 
 def table_mlp(
@@ -110,8 +110,8 @@ def table_mlp(
         "dropout": dropout,
         "waves": waves,
         "frequency": frequency,
+        "numeric": sum("scale" in column for column in fitted["columns"]),
     }
-    net["numeric"] = sum("scale" in column for column in fitted["columns"])
     if data_info.classes:
         return TableClassifier(shape, len(data_info.classes), optimizer, **net)
     return TableRegressor(shape, fitted["mean"], fitted["std"], optimizer, **net)
