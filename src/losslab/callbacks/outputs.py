@@ -1,5 +1,5 @@
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -9,9 +9,17 @@ from torch import Tensor
 from torch.utils.data import DataLoader, SequentialSampler
 
 from losslab.data.batches import samples_of
+from losslab.models.logits import two_scores
 from losslab.models.supervised import Supervised
 
 WORST_PICTURES = 24
+
+
+class Picture(NamedTuple):
+    is_wrong: bool
+    loss: float
+    number: int  # among the test samples
+    pixels: Tensor
 
 
 class Outputs(Callback):
@@ -20,7 +28,7 @@ class Outputs(Callback):
     def __init__(self, classes: int) -> None:
         self.classes = classes
         self.parts: list[dict[str, Tensor]] = []
-        self.pictures: list[tuple[bool, float, int, Tensor]] = []  # wrong, loss, number, pixels
+        self.pictures: list[Picture] = []  # the worst so far
         self.output: Any = None
         self.names: Any = None
         self.count = 0
@@ -55,33 +63,30 @@ class Outputs(Callback):
             part["loss"] = losses_by_score(module, output, y)
         part = {name: values.cpu() for name, values in part.items()}
         if self.classes and x.dim() == 4 and x.shape[1] in (1, 3):
-            wrong = (part["predicted"] != part["true"]).tolist()
-            self.pictures += zip(
-                wrong,
-                part["loss"].tolist(),
-                range(self.count, self.count + len(y)),
-                x.float().cpu(),
-                strict=True,
-            )
-            worst = sorted(self.pictures, key=lambda each: each[:2], reverse=True)[:WORST_PICTURES]
-            self.pictures = [(*rest, pixels.clone()) for *rest, pixels in worst]  # type: ignore[misc]
+            self.keep_worst_pictures(x, part)
         self.parts.append(part)
         self.count += len(y)
 
+    def keep_worst_pictures(self, x: Tensor, part: dict[str, Tensor]) -> None:
+        wrong = (part["predicted"] != part["true"]).tolist()
+        numbers = range(self.count, self.count + len(wrong))
+        new = zip(wrong, part["loss"].tolist(), numbers, x.float().cpu(), strict=True)
+        pictures = self.pictures + [Picture(*each) for each in new]
+        pictures.sort(key=lambda each: (each.is_wrong, each.loss), reverse=True)
+        worst = pictures[:WORST_PICTURES]
+        # Copies, as a view would keep its whole batch in memory.
+        self.pictures = [each._replace(pixels=each.pixels.clone()) for each in worst]
+
     def scored(self, output: Tensor, y: Tensor) -> dict[str, Tensor] | None:
         """None unless there is one class, or a few numbers, for each sample."""
-        if self.classes == 2 and output.numel() == y.numel() == len(y):  # one logit
-            output, y = torch.stack([0 * output.flatten(), output.flatten()], 1), y.flatten().long()
+        if self.classes == 2 and output.numel() == y.numel() == len(y):
+            output, y = two_scores(output), y.flatten().long()
         if self.classes and output.shape == (len(y), self.classes) and y.dim() == 1:
             chance, predicted = output.softmax(1).max(1)
             loss = F.cross_entropy(output, y, reduction="none")
             return {"true": y, "predicted": predicted, "probability": chance, "loss": loss}
-        if (
-            not self.classes
-            and output.numel() == y.numel()
-            and output.dim() <= 2
-            and y.is_floating_point()
-        ):
+        is_like_target = output.numel() == y.numel() and output.dim() <= 2
+        if not self.classes and is_like_target and y.is_floating_point():
             output, y = output.reshape(len(y), -1), y.reshape(len(y), -1).float()
             return {"true": y, "predicted": output, "loss": (output - y).square().mean(1)}
         return None

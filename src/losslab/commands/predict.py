@@ -1,6 +1,7 @@
 """`predict`: labels for pictures, or outputs for the rows of a CSV file."""
 
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
@@ -30,7 +31,8 @@ def main(arguments: list[str]) -> None:
     for path in options.files:
         require(path.exists(), f"{path} does not exist")
     config, info = run.config(), run.data_info()
-    # Before torch takes its memory, as opening reads a file whole. Errors of the run go first.
+    # Opening a table reads it whole, so do that before torch takes its memory. If it fails, it
+    # is tried again below, so that any fault of the run itself is the one reported.
     tables: list[Any] = []
     with suppress(Failure):
         tables = open_tables(options.files, info)
@@ -41,13 +43,14 @@ def main(arguments: list[str]) -> None:
     from losslab.engine.weights import load_model
 
     model = load_model(run, config)
+    texts: Iterator[str]
     if isinstance(model, ReadsFiles):
         texts = (f"{model.predict_file(path, info)}\n" for path in options.files)
     elif info.columns:
         tables = tables or open_tables(options.files, info)
-        texts = (csv_text(rows) for rows in predict_rows(run, model, tables))
+        texts = map(csv_text, predict_rows(run, config, info, model, tables))
     else:
-        texts = (csv_text(rows) for rows in predict_pictures(run, model, options.files))
+        texts = map(csv_text, predict_pictures(run, config, info, model, options.files))
     with torch.inference_mode():
         for text in texts:
             sys.stdout.write(printable(text) if sys.stdout.isatty() else text)

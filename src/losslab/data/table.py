@@ -254,6 +254,11 @@ class TableData(SplitData):
         pairs = zip(self.fitted["columns"], values, strict=True)
         return torch.from_numpy(np.stack([raw_numbers(*pair) for pair in pairs], 1, dtype=float))
 
+    def raw_from_cells(self, file: CsvFile, cells: list[pd.Series]) -> Tensor:
+        """From another file's cells, a series for each of `columns`."""
+        pairs = zip(cells, self.fitted["columns"], strict=True)
+        return self.raw([values_of(file, *pair) for pair in pairs])
+
     @cached_property
     def encoder(self) -> Encoder:
         return Encoder(self.fitted["columns"])

@@ -10,51 +10,61 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from losslab.config import Config
 from losslab.data.images import ImageData
 from losslab.data.info import DataInfo
 from losslab.data.pictures import find_pictures, report_skipped
 from losslab.engine.input_ranges import check_like_training
 from losslab.engine.weights import has_to_input, load_data
 from losslab.errors import Failure, UsageError, require
+from losslab.models.logits import two_scores
 from losslab.runs.folder import Run
 
 if TYPE_CHECKING:
     from losslab.files.csv_input import CsvFile
 
 VALUES_PER_BATCH = 200_000  # 255 small grey pictures, or a few large ones
+MIN_PICTURES_PER_BATCH = 16
 ROWS_PER_BATCH = 4096
 Rows = list[Any]
+Columns = dict[str, list[Any]]
 
 
-def output_columns(output: Any, info: DataInfo) -> dict[str, list[Any]]:
+def output_columns(output: Any, info: DataInfo) -> Columns:
     """A label and its probability, or each number of each output."""
-    if info.classes and isinstance(output, Tensor):
-        scores = output.reshape(len(output), -1).float()
-        if scores.shape[1] == 1 and len(info.classes) == 2:  # one logit, for the second class
-            scores = torch.cat([0 * scores, scores], dim=1)
-        wrong = f"the model gives {scores.shape[1]} scores for {len(info.classes)} classes"
-        require(scores.shape[1] == len(info.classes), wrong)
-        chances, indices = scores.softmax(dim=1).max(dim=1)
-        labels = [info.classes[index] for index in indices.tolist()]
-        return {"label": labels, "probability": chances.double().round(decimals=6).tolist()}
-    parts = {"prediction": output}
-    if not isinstance(output, Tensor):
-        named = output.items() if isinstance(output, dict) else enumerate(output)
-        parts = {f"prediction_{name}": part for name, part in named}
-    columns = {}
-    for name, part in parts.items():
-        values = part.reshape(len(part), -1).float().numpy().T
-        fits = info.targets and len(info.targets) == len(values)
-        for suffix, column in zip(
-            info.targets or () if fits else range(len(values)), values, strict=True
-        ):
-            # As text, a float32 has none of the digits that it does not know.
-            columns[f"{name}_{suffix}" if len(values) > 1 else name] = column.astype(str).tolist()
+    if isinstance(output, Tensor):
+        if info.classes:
+            return label_columns(output, info.classes)
+        return number_columns("prediction", output, info.targets)
+    columns: Columns = {}
+    for name, part in output.items() if isinstance(output, dict) else enumerate(output):
+        columns |= number_columns(f"prediction_{name}", part, info.targets)
     return columns
 
 
-def predict_pictures(run: Run, model: nn.Module, paths: list[Path]) -> Iterator[Rows]:
-    config, info = run.config(), run.data_info()
+def label_columns(output: Tensor, classes: list[str]) -> Columns:
+    scores = output.reshape(len(output), -1).float()
+    if scores.shape[1] == 1 and len(classes) == 2:
+        scores = two_scores(scores)
+    wrong = f"the model gives {scores.shape[1]} scores for {len(classes)} classes"
+    require(scores.shape[1] == len(classes), wrong)
+    chances, indices = scores.softmax(dim=1).max(dim=1)
+    labels = [classes[index] for index in indices.tolist()]
+    return {"label": labels, "probability": chances.double().round(decimals=6).tolist()}
+
+
+def number_columns(name: str, output: Tensor, targets: list[str] | None) -> Columns:
+    # Text, because a float32 that became a Python float would show digits that it never had.
+    columns = output.reshape(len(output), -1).float().numpy().T.astype(str).tolist()
+    if len(columns) == 1:
+        return {name: columns[0]}
+    suffixes = targets if targets and len(targets) == len(columns) else range(len(columns))
+    return {f"{name}_{suffix}": column for suffix, column in zip(suffixes, columns, strict=True)}
+
+
+def predict_pictures(
+    run: Run, config: Config, info: DataInfo, model: nn.Module, paths: list[Path]
+) -> Iterator[Rows]:
     data = load_data(run, config) if has_to_input(config) else None
     if not isinstance(data, ImageData):
         raise UsageError(
@@ -67,58 +77,63 @@ def predict_pictures(run: Run, model: nn.Module, paths: list[Path]) -> Iterator[
         report_skipped(skipped)
         require(found, f"{path} holds no pictures")
         files += found
-    size = max(16, VALUES_PER_BATCH // math.prod(data.input_shape))
+    size = max(MIN_PICTURES_PER_BATCH, VALUES_PER_BATCH // math.prod(data.input_shape))
     for start in range(0, len(files), size):
         batch = files[start : start + size]
         pixels = torch.stack([data.read(file) for file in batch])
         columns = {"file": batch} | output_columns(model(data.to_input(pixels)), info)
-        yield [list(columns)] * (start == 0) + list(zip(*columns.values(), strict=True))
+        rows = list(zip(*columns.values(), strict=True))
+        yield [list(columns), *rows] if start == 0 else rows
 
 
-def predict_rows(run: Run, model: nn.Module, files: list["CsvFile"]) -> Iterator[Rows]:
-    from losslab.data.columns import values_of  # imports pandas, which pictures do without
-    from losslab.data.table import TableData
+def predict_rows(
+    run: Run, config: Config, info: DataInfo, model: nn.Module, files: list["CsvFile"]
+) -> Iterator[Rows]:
+    from losslab.data.table import TableData  # imports pandas, which pictures do without
 
-    config, info = run.config(), run.data_info()
     data: Any = load_data(run, config) if has_to_input(config) else None
-    names, is_first = info.columns or [], True
+    names = info.columns or []
     # A table's other columns stay, as they tell which row is which.
-    whole = isinstance(data, TableData) and all(each.header == files[0].header for each in files)
+    same_headers = all(file.header == files[0].header for file in files)
+    shows_all = isinstance(data, TableData) and same_headers
+    is_first = True
     for file in files:
         if isinstance(data, TableData):
             data.read_as_in_training(file)
-        positions = [file.column(name) or 0 for name in names]
+        positions = [file.column(name) for name in names]
         for frame in file.chunks():
+            cells = [frame[at] for at in positions]
             if isinstance(data, TableData):
-                pairs = zip(positions, data.fitted["columns"], strict=True)
-                raw = data.raw([values_of(file, frame[at], column) for at, column in pairs])
-                shown = frame if whole else frame[positions]
-                inputs = shown.to_numpy().T.tolist()
+                raw = data.raw_from_cells(file, cells)
+                inputs = (frame if shows_all else frame[positions]).to_numpy().T.tolist()
             else:
-                numbers = np.stack([file.numbers(frame[at]) for at in positions], axis=1)
+                numbers = np.stack([file.numbers(column) for column in cells], axis=1)
                 raw, inputs = torch.from_numpy(numbers).float(), numbers.T.tolist()
-            x = (data.to_input(part) if data else part for part in raw.split(ROWS_PER_BATCH))
             if data is None:
                 require_finite(file, frame.index, raw, names)
                 check_like_training(run, names, raw)
-            outputs: dict[str, list[Any]] = {}
-            for start, part in zip(range(0, len(raw), ROWS_PER_BATCH), x, strict=True):
-                require_finite(file, frame.index[start:], part, names)
-                for name, values in output_columns(model(part), info).items():
+
+            outputs: Columns = {}
+            for start in range(0, len(raw), ROWS_PER_BATCH):
+                batch = raw[start : start + ROWS_PER_BATCH]
+                x = data.to_input(batch) if data else batch
+                require_finite(file, frame.index[start:], x, names)
+                for name, values in output_columns(model(x), info).items():
                     outputs.setdefault(name, []).extend(values)
-            header = [
-                f"{n}_given" if n in outputs else n for n in (file.header if whole else names)
-            ]
-            yield [[*header, *outputs]] * is_first + list(
-                zip(*inputs, *outputs.values(), strict=True)
-            )
+
+            rows: Rows = list(zip(*inputs, *outputs.values(), strict=True))
+            if is_first:
+                shown = file.header if shows_all else names
+                header = [f"{name}_given" if name in outputs else name for name in shown]
+                rows.insert(0, [*header, *outputs])
+            yield rows
             is_first = False
     if is_first:
         raise Failure(f"{files[0].path} has no rows")
 
 
 def require_finite(file: "CsvFile", lines: Any, x: Tensor, names: list[str]) -> None:
-    for row in (~x.isfinite()).reshape(len(x), -1).any(dim=1).nonzero()[:1, 0].tolist():
-        raise Failure(
-            f"{file.path}, line {lines[row]}: each of {', '.join(names)} needs a finite number"
-        )
+    is_bad = ~x.isfinite().reshape(len(x), -1).all(dim=1)
+    if is_bad.any():
+        line = lines[int(is_bad.nonzero()[0])]
+        raise Failure(f"{file.path}, line {line}: each of {', '.join(names)} needs a finite number")
