@@ -63,25 +63,19 @@ def main(arguments: list[str]) -> None:
     )
     print(json.dumps({k: v if math.isfinite(v) else None for k, v in metrics.items()}, indent=2))
     if info.fingerprint == known.fingerprint and overrides.keys() <= SAME_SCORE:
-        compare(metrics, run.result().get("metrics", {}))
+        warn_if_different(metrics, run.result().get("metrics", {}))
     if outputs.count:
         # Results on other data get names of their own.
-        tag = (
-            f"-{hashlib.sha256(repr(flatten(config)).encode()).hexdigest()[:6]}"
-            if overrides
-            else ""
-        )
+        digest = hashlib.sha256(repr(flatten(config)).encode()).hexdigest()
+        tag = f"-{digest[:6]}" if overrides else ""
         save_mistakes(outputs, info, lambda name: run.path / name.replace(".", f"{tag}."))
 
 
-def compare(metrics: dict[str, float], recorded: dict[str, float | None]) -> None:
-    for name, value in metrics.items():
-        if (then := recorded.get(name)) is not None and not math.isclose(
-            value, then, rel_tol=ROUNDING, abs_tol=1e-9
-        ):
-            log.warning(
-                "This does not reproduce the run's %s: %.4g now, %.4g then. "
-                "Has the code of the model or the data changed?",
-                *(name, value, then),
-            )
+def warn_if_different(metrics: dict[str, float], recorded: dict[str, float | None]) -> None:
+    for name, now in metrics.items():
+        then = recorded.get(name)
+        if then is not None and not math.isclose(now, then, rel_tol=ROUNDING, abs_tol=1e-9):
+            change = f"{name}: {now:.4g} now, {then:.4g} then"
+            question = "Has the code of the model or the data changed?"
+            log.warning("This does not reproduce the run's %s. %s", change, question)
             return

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from losslab.commands.arguments import parser_for
-from losslab.errors import Failure, missing_extra, require
+from losslab.errors import Failure, UsageError, missing_extra, require
 from losslab.files.atomic import replacing
 from losslab.runs.folder import Run
 
@@ -27,9 +27,10 @@ def main(arguments: list[str]) -> None:
     model: Any = load_model(run, config)
     example = model.example_input_array
     if not isinstance(example, torch.Tensor):
-        shape = info.input_shape
-        require(shape, "export needs the model's `example_input_array` or the data's `input_shape`")
-        example = torch.zeros(1, *shape or ())
+        if not info.input_shape:
+            needed = "the model's `example_input_array` or the data's `input_shape`"
+            raise UsageError(f"export needs {needed}")
+        example = torch.zeros(1, *info.input_shape)
     if has_to_input(config):
         model, example = with_preprocessing(model, load_data(run, config), info, example)
     inputs = (example[:1].repeat_interleave(2, dim=0),)  # a size of 1 would be taken as fixed
@@ -44,16 +45,22 @@ def main(arguments: list[str]) -> None:
         if options.format == "pt2":
             torch.export.save(program, file)
         else:
-            logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists operators it skips
-            with warnings.catch_warnings(action="ignore", category=FutureWarning):
-                onnx = torch.onnx.export(
-                    model,
-                    inputs,
-                    dynamic_shapes=shapes,
-                    input_names=["input"],
-                    output_names=["output"],
-                    verbose=False,
-                )
-            assert onnx is not None
-            file.write(onnx.model_proto.SerializeToString())
+            file.write(as_onnx(model, inputs, shapes))
     print(path)
+
+
+def as_onnx(model: Any, inputs: tuple, shapes: tuple) -> bytes:
+    import torch
+
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists operators it skips
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        program = torch.onnx.export(
+            model,
+            inputs,
+            dynamic_shapes=shapes,
+            input_names=["input"],
+            output_names=["output"],
+            verbose=False,
+        )
+    assert program is not None
+    return program.model_proto.SerializeToString()

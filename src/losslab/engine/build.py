@@ -23,11 +23,11 @@ from losslab.models.supervised import Supervised
 def build_data(config: Config) -> LightningDataModule:
     flush_denormals()
     seed_all(config["seed"])
-    augment = config.get("augment") and make("augment", config["augment"])
-    if augment:
+    offered = {}
+    if config.get("augment"):
+        offered["augment"] = make("augment", config["augment"])
         takes = all_parameters(target_of("data", config["data"]))
         require("augment" in takes, f"augment needs pictures, and not {config['data']['_target_']}")
-    offered = {"augment": augment} if augment else {}
     return make("data", config["data"], LightningDataModule, **offered)
 
 
@@ -46,9 +46,13 @@ def describe_data(config: Config, data: LightningDataModule, known: DataInfo) ->
     takes = all_parameters(target_of("model", node))
     wants_shape = known.input_shape or ("input_shape" in takes and not node.get("input_shape"))
     wants_classes = known.classes or ("num_classes" in takes and not node.get("num_classes"))
-    lacking = (wants_shape and not info.input_shape) or (wants_classes and not info.classes)
+    is_lacking = (
+        (wants_shape and not info.input_shape)
+        or (wants_classes and not info.classes)
+        or (known.columns and not info.columns)
+    )
     learns = is_overridden("setup", data) or is_overridden("prepare_data", data)
-    if learns and (lacking or (known.columns and not info.columns)):
+    if learns and is_lacking:
         other = build_data(config)
         if isinstance(other, SplitData) and isinstance(data, SplitData):
             other.memory = data.memory
@@ -62,8 +66,7 @@ def describe_data(config: Config, data: LightningDataModule, known: DataInfo) ->
 def build_model(config: Config, info: DataInfo) -> LightningModule:
     """Also writes what the model took from the data into `config`, so that it can be rebuilt."""
     node = config["model"]
-    target = target_of("model", node)
-    takes = parameters_of(target)
+    takes = parameters_of(target_of("model", node))
     mismatch = describe_mismatch(config)
     from_data = {"input_shape": info.input_shape, "num_classes": len(info.classes or ())}
     for name, value in from_data.items():
@@ -74,32 +77,29 @@ def build_model(config: Config, info: DataInfo) -> LightningModule:
         elif name in takes and takes[name].default is Parameter.empty:
             require(node.get(name), f"{mismatch}, which does not give model.{name}")
 
-    offered: Config = from_data | {
-        "data_info": info,
-        "optimizer": build_optimizer_config(config.get("optimizer")),
-    }
+    optimizer = build_optimizer_config(config.get("optimizer"))
+    offered: Config = from_data | {"data_info": info, "optimizer": optimizer}
     if takes_scheduler(config):
         offered["scheduler"] = make("scheduler", config["scheduler"])
     seed_all(config["seed"])
     model = make("model", node, LightningModule, **{k: v for k, v in offered.items() if v})
-    metrics = {
-        name: make(f"metrics.{name}", each, Metric, **sizes_for_metrics(info))
-        for name, each in (config.get("metrics") or {}).items()
-        if each
-    }
-    own = f"metrics needs a Classifier or a Regressor: {type(model).__name__} logs its own"
-    require(isinstance(model, Supervised) or not metrics, own)
+    metrics = build_metrics(config, info)
     if isinstance(model, Supervised):
         model.add_metrics(metrics)
         try:
             model.check_data(info)
         except ValueError as error:
             raise UsageError(f"{mismatch}: {error}") from error
+    elif metrics:
+        name = type(model).__name__
+        raise UsageError(f"metrics needs a Classifier or a Regressor: {name} logs its own")
     return model
 
 
-def sizes_for_metrics(info: DataInfo) -> Config:
-    return {"num_classes": len(info.classes)} if info.classes else {}
+def build_metrics(config: Config, info: DataInfo) -> dict[str, Metric]:
+    offered = {"num_classes": len(info.classes)} if info.classes else {}
+    nodes = {name: node for name, node in (config.get("metrics") or {}).items() if node}
+    return {name: make(f"metrics.{name}", node, Metric, **offered) for name, node in nodes.items()}
 
 
 def build_optimizer_config(node: Config | None) -> OptimizerConfig:
@@ -133,8 +133,7 @@ def explain_mismatch(config: Config, model: LightningModule, error: Exception) -
         try:
             model.cpu()(model.example_input_array)
         except Exception as again:
-            if re.sub(r"\d+", "", str(again)) == re.sub(
-                r"\d+", "", str(error)
-            ):  # batch sizes differ
+            # Numbers are left out of the comparison, because the batch sizes differ.
+            if re.sub(r"\d+", "", str(again)) == re.sub(r"\d+", "", str(error)):
                 reason = str(error).partition("\n")[0]
                 raise UsageError(f"{describe_mismatch(config)}: {reason}") from error

@@ -21,10 +21,8 @@ def target_of(section: str, node: Config) -> Callable[..., Any]:
     try:
         return get_object(node["_target_"])
     except (ImportError, ValueError) as error:
-        reason = error.__cause__ or error
-        raise UsageError(
-            f"{section}._target_: cannot import {node['_target_']}: {reason}"
-        ) from error
+        reason = f"cannot import {node['_target_']}: {error.__cause__ or error}"
+        raise UsageError(f"{section}._target_: {reason}") from error
 
 
 def make(section: str, node: Config, kind: type = object, **offered: Any) -> Any:
@@ -32,7 +30,8 @@ def make(section: str, node: Config, kind: type = object, **offered: Any) -> Any
     target = target_of(section, node)
     check_arguments(section, target, node)
     takes = all_parameters(target)
-    # These go round Hydra, which would build an offered config and read a "${" in resolved text.
+    # Text and offered values go straight to the constructor. Hydra would take a "${" in the text
+    # for an interpolation, and would build an offered config that is meant to stay plain data.
     direct = {k: v for k, v in node.items() if isinstance(v, str) and not k.startswith("_")}
     direct |= {k: v for k, v in offered.items() if k in takes and node.get(k) is None}
     rest = {"_convert_": "all"} | {k: v for k, v in node.items() if k not in direct}
@@ -42,7 +41,8 @@ def make(section: str, node: Config, kind: type = object, **offered: Any) -> Any
     except ImportError as error:
         raise UsageError(f"{section}: {missing_extra(str(error)) or error}") from error
     except (InstantiationException, MisconfigurationException, TypeError, ValueError) as error:
-        # A constructor may pass `**options` on, and give its base class this argument itself.
+        # A constructor may set an offered argument of its base class itself, and pass ours on too
+        # in `**options`. Try again without ours.
         twice = re.search(r"multiple values for .*'(\w+)'", str(error))
         if twice and offered.pop(twice[1], None) is not None:
             return make(section, node, kind, **offered)

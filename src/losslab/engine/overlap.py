@@ -27,7 +27,7 @@ MORE_BY_CHANCE = 0.02  # of a test set, over the copies that the run's own had
 def check_same_split(saved: Config, config: Config, data: LightningDataModule) -> None:
     """`saved` is the config that the weights were trained with."""
     if isinstance(data, SplitData) and data.pool:
-        return
+        return  # its splits already leave out what the run has seen
     then, now = saved["data"], config["data"]
     changed = [key for key in now if key not in HARMLESS_KEYS and then.get(key) != now[key]]
     if all(then.get(key) == now.get(key) for key in ("_target_", "root", "file")):
@@ -36,17 +36,20 @@ def check_same_split(saved: Config, config: Config, data: LightningDataModule) -
                 f"data.{key}={now[key]} could score samples that the weights were trained on: "
                 f"their run has data.{key}={then[key]}"
             )
-    differences = [f"data.{key}" for key in changed] + ["seed"] * (saved["seed"] != config["seed"])
+    differences = [f"data.{key}" for key in changed]
+    if saved["seed"] != config["seed"]:
+        differences.append("seed")
     if differences:
         with isolate_rng():
             before, after = samples_by_split(saved), samples_by_split(config)
         trained = before.get("train", set())
         for split in after.keys() & before.keys() - {"train"}:
-            shares = [len(each[split] & trained) / len(each[split]) for each in (before, after)]
+            share_then = len(before[split] & trained) / len(before[split])
+            share_now = len(after[split] & trained) / len(after[split])
             require(
-                shares[1] <= shares[0] + MORE_BY_CHANCE,
+                share_now <= share_then + MORE_BY_CHANCE,
                 f"with another {', '.join(differences)}, the weights were trained on "
-                f"{shares[1]:.0%} of the {split} samples",
+                f"{share_now:.0%} of the {split} samples",
             )
 
 

@@ -16,7 +16,8 @@ from losslab.errors import Failure, require
 from losslab.runs.folder import Run
 
 log = logging.getLogger(__name__)
-FORMAT_1_SCALE = {"levels": "full"}  # it took deep pictures to use all their bits
+# Runs of format 1 scaled a picture of more than 8 bits by its type's whole range.
+FORMAT_1_SCALE = {"levels": "full"}
 
 
 def recalled_data(config: Config, run: Run) -> LightningDataModule:
@@ -50,9 +51,8 @@ def memory_of(run: Run, config: Config) -> Memory:
         return memory
     saved, empty = run.config(), Memory(fitted=FORMAT_1_SCALE, is_own=True)
     # Its own folder of data may have moved, so the one in use is tried too.
-    moved = {
-        k: v for k, v in config["data"].items() if k in ("root", "data_dir") and k in saved["data"]
-    }
+    folder_keys = {"root", "data_dir"} & saved["data"].keys() & config["data"].keys()
+    moved = {key: config["data"][key] for key in folder_keys}
     for node in (saved["data"], saved["data"] | moved):
         try:
             data = build_data(saved | {"data": node})
@@ -62,7 +62,7 @@ def memory_of(run: Run, config: Config) -> Memory:
             if not data.pool:
                 return empty
             if data.fingerprint == run.data_info().fingerprint:
-                # It took copies for different samples.
+                # Format 1 split copies like any other samples, so each gets an id of its own.
                 splits = data.draw_splits(replace(data.pool, ids=np.arange(len(data.pool.ids))))
                 return data.pool.memory_of(splits).merged(empty)
         except Failure:
@@ -76,12 +76,14 @@ def memory_of(run: Run, config: Config) -> Memory:
 
 def check_same_data(run: Run, data: LightningDataModule, info: DataInfo, overrides: Config) -> None:
     saved, current = run.data_info().to_json(), info.to_json()
+    if not saved:
+        return
     for name in ("classes", "columns", "input_shape"):
         then, now = saved.get(name), current.get(name)
         differ = f"data: the run has the {name} {str(then)[:200]}, and this data {str(now)[:200]}"
-        require(not saved or then == now, differ)
+        require(then == now, differ)
     # Without a record of the samples, one added file could shift training data into a score.
-    if saved and saved.get("fingerprint") != info.fingerprint and not isinstance(data, SplitData):
+    if saved.get("fingerprint") != info.fingerprint and not isinstance(data, SplitData):
         key = "data.file=FILE" if "file" in run.config()["data"] else "data.root=DIR"
         require(
             overrides.keys() & {"data", *DATA_PATHS},
