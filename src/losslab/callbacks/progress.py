@@ -44,7 +44,8 @@ class Bar:
         if time.monotonic() - self.line_at > SECONDS_BETWEEN_LINES:
             self.line_at = time.monotonic()
             share = f"{done / self.total:4.0%}  " if self.total else ""
-            log.log(logging.DEBUG if sys.stderr.isatty() else logging.INFO, "%s%s", share, text)
+            level = logging.DEBUG if sys.stderr.isatty() else logging.INFO  # DEBUG: train.log only
+            log.log(level, "%s%s", share, text)
 
     def close(self) -> None:
         if self.display.live.is_started:

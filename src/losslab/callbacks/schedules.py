@@ -7,6 +7,7 @@ from typing import Any, Literal
 from hydra.utils import get_class
 from pytorch_lightning import Callback, LightningModule, Trainer
 from torch.optim import Optimizer, lr_scheduler
+from torch.utils.hooks import RemovableHandle
 
 from losslab.analysis.history import Monitor
 from losslab.config.arguments import check_arguments
@@ -30,6 +31,7 @@ class Schedule(Callback):
         self.name, self.interval, self.options = name, interval, options
         self.saved: dict[str, Any] = {}
         self.scheduler: Any = None
+        self.hook: RemovableHandle | None = None
 
     def state_dict(self) -> dict[str, Any]:
         return {"scheduler": self.scheduler.state_dict()} if self.scheduler else {}
@@ -50,7 +52,6 @@ class Schedule(Callback):
             raise UsageError(f"scheduler.name={self.name}, {given}: {error}") from error
         if self.saved:
             self.scheduler.load_state_dict(self.saved)
-        self.hook = None
         if self.interval == "step":  # on the optimizer, so that accumulation is counted right
             self.hook = optimizer.register_step_post_hook(lambda *_: self.step(trainer))
 
@@ -73,14 +74,16 @@ class Schedule(Callback):
         return kind(optimizer=optimizer, **options)
 
     def length(self, trainer: Trainer) -> int:
-        steps = trainer.estimated_stepping_batches
+        """The run's, in steps or in epochs as `interval` says."""
+        length = trainer.estimated_stepping_batches
         if self.interval == "epoch" and trainer.max_steps == -1:
-            steps = trainer.max_epochs or 0
-        require(0 < steps < math.inf, "scheduler: set trainer.max_epochs or trainer.max_steps")
+            length = trainer.max_epochs or 0
+        require(0 < length < math.inf, "scheduler: set trainer.max_epochs or trainer.max_steps")
         if self.interval == "epoch" and trainer.max_steps != -1:
             trainer.fit_loop.setup_data()
-            steps /= math.ceil(trainer.num_training_batches / trainer.accumulate_grad_batches)
-        return math.ceil(steps)
+            per_epoch = math.ceil(trainer.num_training_batches / trainer.accumulate_grad_batches)
+            length /= per_epoch
+        return math.ceil(length)
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         if self.interval == "epoch":
@@ -147,14 +150,10 @@ class Plateau(Schedule):
         min_lr: float = 0.0,
     ) -> None:
         require(0 < factor < 1, "scheduler.factor must be between 0 and 1")
-        limits = {
-            "patience": patience,
-            "min_delta": min_delta,
-            "cooldown": cooldown,
-            "min_lr": min_lr,
-        }
-        for name, value in limits.items():
-            require(value >= 0, f"scheduler.{name} must be 0 or more")
+        require(patience >= 0, "scheduler.patience must be 0 or more")
+        require(min_delta >= 0, "scheduler.min_delta must be 0 or more")
+        require(cooldown >= 0, "scheduler.cooldown must be 0 or more")
+        require(min_lr >= 0, "scheduler.min_lr must be 0 or more")
         self.monitor = monitor
         # Keras cuts when the wait reaches `patience`, torch when it exceeds it. Keras also counts
         # the last epoch of a cooldown as waiting, and its `min_delta` is absolute.

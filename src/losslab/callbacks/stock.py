@@ -22,6 +22,7 @@ def mend_states(trainer: Trainer, states: dict[str, Any]) -> None:
 
 
 def moved(value: Any, old: str, new: str) -> Any:
+    """With each path in the folder `old`, as a key too, changed to one in `new`."""
     if isinstance(value, dict):
         return {moved(key, old, new): moved(each, old, new) for key, each in value.items()}
     inside = isinstance(value, str) and Path(value).is_relative_to(old)

@@ -16,6 +16,7 @@ LOSS = "train/loss"
 RETURNED = Source("returned", LOSS)  # the loss that `training_step` returns
 REDUCTIONS: dict[str, Any] = {"sum": operator.add, "max": max, "min": min}
 Steps = dict[str, list[tuple[int, float]]]  # name -> (step, value)
+Totals = dict[tuple[str, str, str], list[float]]  # (hook, name, reduction) -> [value, weight]
 
 
 class Window:
@@ -23,7 +24,7 @@ class Window:
 
     def __init__(self) -> None:
         self.queue: dict[Source, list[tuple[Tensor, int, int]]] = defaultdict(list)
-        self.totals: dict[tuple[str, str, str], list[float]] = {}  # -> the value so far, its weight
+        self.totals: Totals = {}
         self.bad_batches = 0
 
     def add(self, source: Source, value: Tensor, weight: int, step: int) -> None:
@@ -31,25 +32,20 @@ class Window:
 
     def read(self) -> Steps:
         """Empty the queue into the totals. Returns the loss and what else was logged by step."""
-        read = {
-            source: list(
-                zip(torch.hstack([each[0] for each in queue]).tolist(), queue, strict=True)
-            )
-            for source, queue in self.queue.items()
-        }
+        read = {source: as_floats(queue) for source, queue in self.queue.items()}
         self.queue.clear()
         loss = loss_among(list(read))
         losses = read[loss] if loss else []
-        bad = {step for value, (_, _, step) in losses if not math.isfinite(value)}
+        bad = {step for value, _, step in losses if not math.isfinite(value)}
         self.bad_batches += len(bad)
         steps: Steps = {}
         for source, entries in read.items():
             total = self.totals.setdefault(source[:3], [math.nan, 0])
-            for value, (_, weight, step) in entries:
+            for value, weight, step in entries:
                 # If the module skips such a batch, the rest still say how training goes.
                 if math.isfinite(value) or step not in bad:
                     total[:] = merge(source.reduction, total, value, weight)
-            by_step = [(step, value) for value, (_, _, step) in entries]
+            by_step = [(step, value) for value, _, step in entries]
             if source.by_step and source.name != LOSS:
                 steps[source.name] = by_step
             if source is loss:
@@ -64,11 +60,19 @@ class Window:
         self.totals, self.bad_batches = state["totals"], state["bad_batches"]
 
 
+def as_floats(queue: list[tuple[Tensor, int, int]]) -> list[tuple[float, int, int]]:
+    """(value, weight, step), with one wait for the GPU."""
+    tensors, weights, steps = zip(*queue, strict=True)
+    return list(zip(torch.hstack(tensors).tolist(), weights, steps, strict=True))
+
+
 def merge(reduction: str, total: list[float], value: float, weight: float) -> list[float]:
     """One value at a time, so that the result does not depend on when the queue was read."""
     so_far, count = total
-    if not (count and weight):
-        return [value, weight] if weight else total
+    if not weight:
+        return total
+    if not count:
+        return [value, weight]
     if reduction == "mean":
         so_far += (value - so_far) * weight / (count + weight)
     else:
@@ -82,19 +86,24 @@ def precedence(hook: str) -> int:
 
 
 def loss_among(sources: list[Source]) -> Source | None:
+    """The logged loss, by any of its usual names, or else the one that the step returned."""
     logged = sorted(sources, key=lambda source: precedence(source.hook))
+    # `usual_names` picks a value by its name, so each value here is a place in the list.
     places = {each.name: float(at) for at, each in enumerate(logged) if each is not RETURNED}
-    found = usual_names(places, "train").get(LOSS)
-    return logged[int(found)] if found is not None else RETURNED if RETURNED in sources else None
+    if (place := usual_names(places, "train").get(LOSS)) is not None:
+        return logged[int(place)]
+    return RETURNED if RETURNED in sources else None
 
 
 def values_of(states: list[dict[str, Any]], computed: Row) -> Row:
     """From each rank's window, and from torchmetrics objects, which know better than a mean."""
-    totals: dict[tuple[str, str, str], list[float]] = {}
+    totals: Totals = {}
     for state in states:
         for key, (value, weight) in state["totals"].items():
-            totals[key] = merge(key[2], totals.get(key, [math.nan, 0]), value, weight)
+            _, _, reduction = key
+            totals[key] = merge(reduction, totals.get(key, [math.nan, 0]), value, weight)
     returned = totals.pop(RETURNED[:3], None)
-    values = {key[1]: totals[key][0] for key in sorted(totals, key=lambda k: precedence(k[0]))}
-    values |= computed
-    return ({LOSS: returned[0]} if returned else {}) | values | usual_names(values, "train")
+    winners_last = sorted(totals.items(), key=lambda item: precedence(item[0][0]))
+    values = {name: value for (_, name, _), (value, _) in winners_last} | computed
+    fallback = {LOSS: returned[0]} if returned else {}
+    return fallback | values | usual_names(values, "train")
