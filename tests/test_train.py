@@ -179,6 +179,8 @@ def test_early_stopping_follows_the_monitor(train):
     [
         ("optimizer.lrr=1", "optimizer.lrr"),
         ("+unknown=1", "unknown"),
+        ("+path=elsewhere data=fashion_mnist", "path=elsewhere"),  # only the start of ${paths.data}
+        ("+paths.dat=elsewhere data=fashion_mnist", "paths.dat"),
         ("+model.depth=1", "model.depth"),
         ("optimizer.lr=fast", "optimizer.lr"),
         ("optimizer.lr=-1", "optimizer.lr"),

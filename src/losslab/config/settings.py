@@ -1,5 +1,6 @@
 """A composed config as plain data, and the checks on it that need no class."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +54,7 @@ def refuse_unread_keys(cfg: DictConfig) -> None:
     for key, value in flatten(OmegaConf.to_container(cfg)).items():
         name = key if key.startswith("paths.") else key.split(".")[0]
         is_known = name in (*SECTIONS, *SETTINGS, "paths.data", "paths.logs")
-        is_referred_to = "${" + name in text
+        is_referred_to = re.search(rf"\$\{{{re.escape(name)}\b", text)
         require(is_known or is_referred_to, f"{key}={value}: nothing reads this key")
 
 
