@@ -191,6 +191,18 @@ def test_a_count_of_the_rows_is_left_out_in_any_order_unless_it_is_kept():
     assert "sample" not in data().columns and "sample" in data(keep="sample").columns
 
 
+def test_the_target_cannot_be_kept_as_an_input():
+    with pytest.raises(Failure, match="'price' is the target"):
+        _ = data(keep="Price").columns
+
+
+def test_a_task_that_the_runs_weights_lack_is_refused():
+    table = data("owner", task="classification")
+    table.memory.fitted = data("owner").fitted
+    with pytest.raises(Failure, match="weights are for regression"):
+        _ = table.labelled
+
+
 def test_spellings_of_a_class_are_one_and_a_total_is_no_row():
     Path("t.csv").write_text(
         "x,y\n" + "1.5,Yes\n2.5,YES\n3.5,Yes\n4.5,-\n5.5,-\n" * 9 + "Total,9\n"

@@ -117,6 +117,8 @@ class TableData(SplitData):
                     raise UsageError(f"{name!r} cannot be left out: the run's weights read it")
             self.read_as_in_training(self.file)
             return self.known["columns"]
+        for at in set(self.positions("keep")) & set(self.positions("target")):
+            raise UsageError(f"data.keep: {self.file.header[at]!r} is the target, and no input")
         taken = {at for key in ("target", "ignore", "group") for at in self.positions(key)}
         rows = self.frame.drop_duplicates()
         kinds = {at: kind_of(self.file, rows[at]) for at in rows.columns if at not in taken}
@@ -140,6 +142,8 @@ class TableData(SplitData):
         task = self.task
         if self.known:
             task = "classification" if self.known["classes"] else "regression"
+            differs = f"data.task={self.task}, but the run's weights are for {task}"
+            require(self.task in (None, task), differs)
         if task == "regression" or all(kind_of_values(self.file, c) == "number" for c in columns):
             y = np.stack([self.file.numbers(cells) for cells in columns], axis=1)
             if len(lines := self.frame.index[~np.isfinite(y).all(axis=1)]):
