@@ -1,3 +1,5 @@
+import struct
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +13,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from losslab.data.batches import FullBatch, Samples, batches
 from losslab.data.image_folder import ImageFolderData
-from losslab.data.pictures import open_picture, to_pixels
+from losslab.data.pictures import open_picture, survey, to_pixels
 from losslab.data.splits import stratified_order
 from losslab.errors import UsageError
 
@@ -171,3 +173,17 @@ def test_an_unreadable_picture_is_named_in_one_line(train, tmp_path):
     Path("pictures/dark/3.png").write_bytes(b"not a picture")
     error = train("data=image_folder data.root=pictures", status=1).output.err
     assert "dark/3.png" in error.splitlines()[-1] and "Traceback" not in error
+
+
+def test_twelve_bit_colour_keeps_its_levels(tmp_path):
+    values = np.random.default_rng(0).integers(0, 4096, (9, 9, 3)).astype(">u2")
+    chunks = [
+        b"IHDR" + struct.pack(">IIBBBBB", 9, 9, 16, 2, 0, 0, 0),  # 16 bits, RGB
+        b"IDAT" + zlib.compress(b"".join(b"\0" + row.tobytes() for row in values)),
+        b"IEND",
+    ]
+    framed = (struct.pack(">I", len(c) - 4) + c + struct.pack(">I", zlib.crc32(c)) for c in chunks)
+    (tmp_path / "deep.png").write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(framed))
+    assert survey("deep.png")[1] == pytest.approx(np.percentile(values, [0.1, 99.9]))
+    picture = open_picture("deep.png", 9, [0, 4095])
+    assert np.array_equal(picture, (values.astype(float) * (255 / 4095)).round())

@@ -3,14 +3,15 @@
 import logging
 import os
 import re
+import sys
 from collections import Counter
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import Image, ImageFile, ImageOps
 from torch import Tensor
 
 from losslab.data.memory import content_id, pixel_id
@@ -62,9 +63,25 @@ def report_skipped(skipped: Counter[str]) -> None:
         log.warning("Left out, as we do not read their format: %s files", ", ".join(kinds[:9]))
 
 
-def is_deep(image: Image.Image) -> bool:
-    """Whether it has more than 8 bits a pixel."""
-    return image.mode.startswith(("I", "F"))
+def deep_pixels(path: str, file: ImageFile.ImageFile) -> np.ndarray | None:
+    """Upright, if the picture has more than 8 bits a channel. The file must not be loaded yet."""
+    if file.mode.startswith(("I", "F")):
+        return np.asarray(ImageOps.exif_transpose(file))
+    if file.mode != "RGB" or "RGB;16" not in str(file.tile[:1]):
+        return None
+    # Pillow keeps only each value's high byte. Told the opposite byte order, it keeps the low one.
+    with Image.open(path) as again:
+        again.tile = [ImageFile._Tile(*tile[:3], other_byte_order(tile[3])) for tile in again.tile]
+        low = np.asarray(ImageOps.exif_transpose(again))
+    return np.asarray(ImageOps.exif_transpose(file)).astype(np.uint16) << 8 | low
+
+
+def other_byte_order(arguments: Any) -> Any:
+    """A decoder's arguments, which are its raw mode or begin with it."""
+    if not isinstance(arguments, str):
+        return (other_byte_order(arguments[0]), *arguments[1:])
+    is_big = arguments.endswith("B") or (arguments.endswith("N") and sys.byteorder == "big")
+    return "RGB;16L" if is_big else "RGB;16B"
 
 
 def survey(path: str) -> tuple[int, list[float] | None]:
@@ -74,20 +91,23 @@ def survey(path: str) -> tuple[int, list[float] | None]:
             if image.format in ("JPEG", "MPO"):  # its compressed pixels, without decoding them
                 content = Path(path).read_bytes()
                 return content_id(content[content.find(JPEG_PIXELS_START) :]), None
-            pixels = np.asarray(image.convert("RGBA") if image.mode == "P" else image)
+            if (deep := deep_pixels(path, image)) is None:
+                return pixel_id(
+                    np.asarray(image.convert("RGBA") if image.mode == "P" else image)
+                ), None
     except Exception as error:
         raise UnreadablePicture(f"cannot read the picture {path}: {error}") from None
-    finite = pixels[np.isfinite(pixels)] if is_deep(image) else ()
+    finite = deep[np.isfinite(deep)]
     ends = np.percentile(finite, [OUTLIERS, 100 - OUTLIERS]).tolist() if len(finite) else None
-    return pixel_id(pixels), ends
+    return pixel_id(deep), ends
 
 
-def to_eight_bits(image: Image.Image, levels: Levels) -> Image.Image:
+def to_eight_bits(deep: np.ndarray, levels: Levels) -> Image.Image:
     """`convert` would clip at 255."""
-    pixels = np.nan_to_num(np.asarray(image, dtype=np.float64), posinf=0, neginf=0)
+    pixels = np.nan_to_num(deep.astype(np.float64), posinf=0, neginf=0)
     if not isinstance(levels, list):
         # White is the first of the usual maxima that holds the brightest pixel.
-        if image.mode == "F":
+        if deep.dtype.kind == "f":
             tops = [1, 255]
         elif levels == "full":
             tops = [65535]
@@ -103,11 +123,11 @@ def open_picture(path: str, at_least: int, levels: Levels = None) -> Image.Image
     try:
         with Image.open(path) as file:
             file.draft(None, (at_least, at_least))  # decoding at 1/2 to 1/8 size is far quicker
+            if (deep := deep_pixels(path, file)) is not None:
+                return to_eight_bits(deep, levels)
             image = ImageOps.exif_transpose(file)
     except Exception as error:  # Pillow's decoders raise many kinds
         raise UnreadablePicture(f"cannot read the picture {path}: {error}") from None
-    if is_deep(image):
-        return to_eight_bits(image, levels)
     if image.has_transparency_data:
         return image.convert("RGBA")
     return image if image.mode in ("L", "RGB") else image.convert("RGB")
