@@ -131,8 +131,7 @@ def text_jobs(keras: Job) -> dict[str, Job]:
     file = DATA / "shakespeare.txt"
     text = {
         "losslab": ours(f"train experiment=text data.file={file}"),
-        "stock Lightning": script("char_loop", "lightning", file),
-        "nanoGPT's recipe": script("char_loop", "bare", file),
+        "nanoGPT's recipe": script("char_loop", file),
     }
     return {"text": text}
 

@@ -193,6 +193,7 @@ def test_a_module_with_its_own_loaders_works_with_every_verb(cli, train):
 def test_a_test_has_the_runs_callbacks_logger_and_folder(cli, train):
     run = train("+callbacks.own._target_=toy.UsesTheTest")
     assert run.result()["metrics"]["test/seven"] == 7 and events(run).Tensors("note/text_summary")
+    assert [len(events(run).Scalars(tag)) for tag in ("own", "test/seven")] == [1, 1]
     (run.path / "tested").unlink()
     assert json.loads(cli("evaluate run").out)["test/seven"] == 7
     assert (run.path / "tested").exists()

@@ -208,5 +208,6 @@ class OwnLoaders(PlainModule):
 class UsesTheTest(pl.Callback):
     def on_test_epoch_end(self, trainer, module):
         module.log("test/seven", 7.0)
+        module.logger.log_metrics({"own": 3.0, "epoch": 0}, 0)
         module.logger.experiment.add_text("note", "tested")
         Path(trainer.default_root_dir, "tested").touch()

@@ -1,8 +1,7 @@
-"""usage: char_loop.py (bare|lightning) FILE
+"""usage: char_loop.py FILE
 
-`bare` is a plain loop with the settings of nanoGPT's CPU recipe: a GPT of 4 layers, 4 heads and
+A plain loop with the settings of nanoGPT's CPU recipe: a GPT of 4 layers, 4 heads and
 width 128 without biases, 2,000 steps of 12 x 64 characters, and 20 batches of each split every 250.
-`lightning` is the text example's own module and schedule under a stock Trainer.
 """
 
 import math
@@ -47,7 +46,7 @@ class GPT(nn.Module):
         return F.linear(self.blocks(self.embed(tokens) + self.place.weight), self.embed.weight)
 
 
-def bare(file):
+def main(file):
     text = Path(file).read_text()
     numbers = {character: n for n, character in enumerate(sorted(set(text)))}
     train, val = torch.tensor([numbers[each] for each in text]).tensor_split([len(text) * 9 // 10])
@@ -79,24 +78,5 @@ def bare(file):
         optimizer.step()
 
 
-def lightning(file):
-    from omegaconf import OmegaConf
-    from pytorch_lightning import Trainer
-
-    from losslab.callbacks import Schedule
-    from losslab.config import CONF
-    from losslab_examples.text.data import TextData
-    from losslab_examples.text.model import CharTransformer
-
-    recipe = OmegaConf.load(CONF / "experiment/text.yaml")
-    data = TextData(file, batch_size=OmegaConf.load(CONF / "data/text.yaml").batch_size)
-    optimizer = {"_target_": "torch.optim.AdamW", "lr": recipe.optimizer.lr, "betas": [0.8, 0.95]}
-    model = CharTransformer(data.input_shape, len(data.classes), optimizer=optimizer)
-    schedule = Schedule("losslab.callbacks.schedules.WarmupCosineLR", "step")
-    trainer = Trainer(devices=1, callbacks=[schedule], **recipe.trainer)
-    trainer.fit(model, data)
-    print("val/loss", trainer.callback_metrics["val/loss"].item())
-
-
 torch.manual_seed(0)
-{"bare": bare, "lightning": lightning}[sys.argv[1]](sys.argv[2])
+main(sys.argv[1])

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import shlex
 import sys
 import warnings
 from collections.abc import Iterator
@@ -42,6 +43,10 @@ def program() -> str:
     name = path.parent.name if path.stem == "__main__" else path.stem
     is_own = name != "losslab" and entry_points(name=name, value="losslab.cli:main")
     return name if is_own else "losslab"
+
+
+def resume_command(folder: Path) -> str:
+    return shlex.join([program(), "resume", str(folder)])
 
 
 class StandardError(logging.Handler):

@@ -5,17 +5,13 @@ import math
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from losslab.analysis.history import Axis, Row, series
+from losslab.analysis.history import Axis, Row, series, when
 
 MEDIAN_PARTS = 20  # the running median spans one of this many parts of the curve
 MEDIAN_CELLS = 2_000_000  # the values in all its windows together, beyond which they are thinned
 MIN_WINDOW = 21  # the values that a thinned window keeps
 BEND_PER_NOISE = 1.65  # the median absolute second difference of unit Gaussian noise
 MIN_NOISE_POINTS = 6
-
-
-def when(axis: Axis, place: float) -> str:
-    return f"in epoch {place:g}" if axis == "epoch" else f"at step {place}"
 
 
 class Curve:

@@ -77,6 +77,10 @@ def axis_of(rows: list[Row], val_check_interval: object = None) -> Axis:
     return "step" if by_step and all("step" in row for row in rows) else "epoch"
 
 
+def when(axis: Axis, place: float) -> str:
+    return f"in epoch {place:g}" if axis == "epoch" else f"at step {place}"
+
+
 def series(rows: list[Row], name: str, axis: Axis = "epoch") -> tuple[np.ndarray, np.ndarray]:
     """The epochs or steps at which `name` was measured, and its values."""
     measured = [row for row in rows if name in row]

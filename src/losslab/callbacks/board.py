@@ -39,6 +39,7 @@ class TensorBoard(TensorBoardLogger):
     def __init__(self, save_dir: str) -> None:
         super().__init__(save_dir, name="", version="", default_hp_metric=False, flush_secs=5)
         self.folder: Path | None = None
+        self.trainer: Trainer | None = None
 
     @property
     def log_dir(self) -> str:
@@ -47,11 +48,19 @@ class TensorBoard(TensorBoardLogger):
 
     @rank_zero_only
     def log_metrics(self, metrics: Any, step: int | None = None) -> None:
-        if "epoch" not in metrics:  # Lightning adds that to what `self.log` is given
+        # Lightning adds "epoch" to what `self.log` is given. Other calls are the user's own.
+        logged = self.trainer.logged_metrics if self.trainer and "epoch" in metrics else {}
+        if not (logged and metrics.keys() <= {"epoch", *logged}):
             super().log_metrics(metrics, step)
 
     def save(self) -> None:
         pass  # config.yaml has what hparams.yaml would
+
+
+def attach(trainer: Trainer) -> None:
+    for logger in trainer.loggers:
+        if isinstance(logger, TensorBoard):
+            logger.trainer = trainer
 
 
 class Board(HistoryReader, FeedsLoggers):
@@ -78,6 +87,7 @@ class Board(HistoryReader, FeedsLoggers):
             self.cut_back()
 
     def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
+        attach(trainer)
         for logger in trainer.loggers:
             if isinstance(logger, TensorBoard) and trainer.is_global_zero:
                 self.writer = logger.experiment

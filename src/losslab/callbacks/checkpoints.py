@@ -59,7 +59,9 @@ class Checkpoints(BetweenBatches, Checkpoint):  # Lightning calls a Checkpoint a
         return None if score is None else torch.tensor(score)
 
     def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
-        self.history, self.step, self.stopped, self.checked = History.of(trainer), -1, False, False
+        self.history = History.of(trainer)
+        self.step = 0  # of last.ckpt
+        self.is_resumed = self.ended_an_epoch = self.stopped = self.checked = False
         # After other checkpoint callbacks too, so that their state is final when it is saved.
         declared(trainer).callbacks = sorted(declared(trainer).callbacks, key=lambda c: c is self)
         keep_clear_of(trainer, Run(trainer.default_root_dir))
@@ -69,16 +71,17 @@ class Checkpoints(BetweenBatches, Checkpoint):  # Lightning calls a Checkpoint a
             self.step, self.stopped = saved["global_step"], saved["resume"]["stopped"]
             mend_states(trainer, saved["callbacks"])
             epoch_loop(trainer).prepare_resume(saved)
+            self.is_resumed = True
             self.ended_an_epoch = not saved["resume"]["inside_epoch"]
 
     def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
         self.rows, self.saved_at = len(self.history.rows), time.monotonic()
-        if self.step >= 0:
+        if self.is_resumed:
             self.copy_if_best(trainer)  # a kill may have come between the two files
             trainer.should_stop = self.stopped
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
-        if self.step >= 0 and self.ended_an_epoch:
+        if self.ended_an_epoch:
             finish_epoch(trainer, self.history.rows[-1])
 
     def on_between_batches(self, trainer: Trainer) -> None:

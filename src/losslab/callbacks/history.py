@@ -10,8 +10,7 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 from torch.nn.parameter import is_lazy
 
-from losslab.analysis.curve import when
-from losslab.analysis.history import OTHER_RATE, Axis, Monitor, Row, metrics_of
+from losslab.analysis.history import OTHER_RATE, Axis, Monitor, Row, metrics_of, when
 from losslab.analysis.names import is_validation, usual_names
 from losslab.callbacks.window import LOSS, RETURNED, Steps, Window, values_of
 from losslab.errors import Diverged, UsageError, require
@@ -135,17 +134,15 @@ class History(BetweenBatches):
         if not self.rows:
             self.first_steps += steps.get(LOSS, ())
             if len(self.first_steps) > MAX_FIRST_STEPS:
-                spacing = math.ceil(2 * self.first_steps[-1][0] / MAX_FIRST_STEPS)
-                self.first_steps = list(
-                    {s // spacing: (s, v) for s, v in self.first_steps}.values()
-                )
+                self.first_steps = thinned(self.first_steps)
         if self.trainer.is_global_zero and steps:
             for reader in callbacks_of(self.trainer, HistoryReader):
                 reader.on_steps_recorded(self.trainer, steps)
 
     def train_values(self) -> Row:
         self.read_queue()
-        metrics, has_batches = self.loop.tap.metrics_logged, {key[1] for key in self.window.totals}
+        metrics = self.loop.tap.metrics_logged
+        has_batches = {name for _, name, _ in self.window.totals}
         for name, metric in metrics.items():
             # A metric covers the epoch so far, so by steps the mean of its batches is nearer.
             if metric.update_called and (self.axis == "epoch" or name not in has_batches):
@@ -183,11 +180,8 @@ class History(BetweenBatches):
         usual = usual_names(values, "val")
         if trainer.sanity_checking:
             # With several loaders, a sanity check's values are not all published.
-            if (
-                values
-                and self.monitor.metric.startswith("val")
-                and len(trainer.num_sanity_val_batches) == 1
-            ):
+            is_complete = values and len(trainer.num_sanity_val_batches) == 1
+            if is_complete and self.monitor.metric.startswith("val"):
                 self.check_monitored(values | usual)
             return
         self.validation = metrics_of(usual | values)
@@ -222,10 +216,13 @@ class History(BetweenBatches):
     def add_late_values(self) -> None:
         """What was logged at the end of an epoch joins that epoch's last row."""
         values, row = self.train_values(), self.rows[-1]
-        late = [key for key in self.window.totals if key[0] == "on_train_epoch_end"]
-        for key in late:
-            del self.window.totals[key]
-        if new := {key[1]: values[key[1]] for key in late if key[1] in values.keys() - row.keys()}:
+        new = {}
+        for hook, name, reduction in list(self.window.totals):
+            if hook == "on_train_epoch_end":
+                del self.window.totals[hook, name, reduction]
+                if name in values and name not in row:
+                    new[name] = values[name]
+        if new:
             row |= new
             if self.trainer.is_global_zero:
                 self.columns = self.run.save_history(self.rows)
@@ -298,6 +295,13 @@ class HistoryReader(Callback):
 
     def on_row_recorded(self, trainer: Trainer, row: Row) -> None:
         """Also with values that join the last row late, beside its epoch and step."""
+
+
+def thinned(steps: list[tuple[int, float]]) -> list[tuple[int, float]]:
+    """About half of `MAX_FIRST_STEPS`: the last one of each stretch of equal length."""
+    stretch = math.ceil(2 * steps[-1][0] / MAX_FIRST_STEPS)
+    last_of = {step // stretch: (step, loss) for step, loss in steps}
+    return list(last_of.values())
 
 
 def has_finite_weights(trainer: Trainer) -> bool:

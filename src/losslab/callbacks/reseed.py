@@ -1,8 +1,8 @@
-import random
-
 import numpy as np
 import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
+
+from losslab.data.batches import seed_cpu
 
 
 class Reseed(Callback):
@@ -14,6 +14,5 @@ class Reseed(Callback):
     def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
         entropy = [self.seed, trainer.current_epoch, trainer.global_rank]
         seed = int(np.random.SeedSequence(entropy).generate_state(1)[0])
-        random.seed(seed)
-        np.random.seed(seed)
-        torch.manual_seed(seed)
+        seed_cpu(seed)
+        torch.manual_seed(seed)  # a GPU's too

@@ -20,8 +20,8 @@ def main(arguments: list[str]) -> None:
 
     import torch
 
-    from losslab.engine.preprocessed import with_preprocessing
-    from losslab.engine.weights import has_to_input, load_data, load_model
+    from losslab.engine.preprocessed import load_preprocessing, with_preprocessing
+    from losslab.engine.weights import load_model
 
     config, info = run.config(), run.data_info()
     model: Any = load_model(run, config)
@@ -31,8 +31,8 @@ def main(arguments: list[str]) -> None:
             needed = "the model's `example_input_array` or the data's `input_shape`"
             raise UsageError(f"export needs {needed}")
         example = torch.zeros(1, *info.input_shape)
-    if has_to_input(config):
-        model, example = with_preprocessing(model, load_data(run, config), info, example)
+    if data := load_preprocessing(run, config):
+        model, example = with_preprocessing(model, data, info, example)
     inputs = (example[:1].repeat_interleave(2, dim=0),)  # a size of 1 would be taken as fixed
     shapes = ({0: torch.export.Dim("batch")},)
     path = run.path / f"model.{options.format}"

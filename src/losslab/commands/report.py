@@ -3,25 +3,20 @@
 import json
 import logging
 import math
-import os
 import sys
-from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 from statistics import median_low
 from typing import Any
 
-from losslab.analysis.findings import too_short
-from losslab.analysis.history import Monitor
 from losslab.analysis.summary import Group, Record, rank, ranking_monitor, shared_axis
 from losslab.commands.arguments import parser_for
-from losslab.config.settings import settings_of
 from losslab.console import printable
 from losslab.errors import Failure, require
 from losslab.files.atomic import write_text
 from losslab.files.csv_output import csv_text
-from losslab.runs.folder import Run
-from losslab.runs.foreign.sources import EVENTS, find_logs, grouped
+from losslab.runs.foreign.sources import find_logs, grouped
+from losslab.runs.records import find_sources, read_source
 
 log = logging.getLogger(__name__)
 MAX_DETAILED = 5  # with more runs than this, the table's kinds of finding are enough
@@ -44,18 +39,6 @@ def main(arguments: list[str]) -> None:
     require(any(path.exists() for path in sources), f"{options.paths[0]} does not exist")
     columns = (options.train_column, options.val_column)
     report(list(sources.values()), None if options.json else options.out, *columns)
-
-
-def find_sources(path: str | Path) -> Iterator[str]:
-    for folder, children, files in os.walk(path):
-        run = Run(folder)
-        if run.result_file.name in files or {run.config_file.name, run.log.name} <= set(files):
-            children.clear()
-            yield folder
-        elif run.history_file.name in files:  # from the callbacks alone, in a notebook
-            yield str(run.history_file)
-        visible = [name for name in children if not name.startswith(".")]
-        children[:] = sorted(visible, key=lambda name: (len(name), name))  # job 2 before job 10
 
 
 def report(sources: list[str], out: Path | None, *columns: str | None) -> list[Record]:
@@ -85,28 +68,6 @@ def report(sources: list[str], out: Path | None, *columns: str | None) -> list[R
     if unread:
         raise Failure(f"{unread} of {len(sources)} could not be read")
     return records
-
-
-def read_source(source: str, paths: list[Path], *columns: str | None) -> list[Record]:
-    path = paths[0]
-    if path.is_dir() and (Run(path).config_file.exists() or not any(path.rglob(f"*{EVENTS}*"))):
-        return [read_run(source)]
-    from losslab.runs.foreign.rows import read_records  # imports pandas, which takes a while
-
-    return read_records(source, paths, *columns)
-
-
-def read_run(source: str) -> Record:
-    run = Run.open(source)
-    config, result, rows = run.config(), run.result(), run.history()
-    settings = settings_of(config, result)
-    metrics = result.get("metrics", {}).items()
-    tested = {k: v for k, v in metrics if k.startswith("test") and isinstance(v, int | float)}
-    try:
-        monitor = Monitor(**config["monitor"]) if rows else Monitor()
-    except (TypeError, AttributeError) as error:
-        raise Failure(f"{run.config_file} is damaged: {error}") from error
-    return Record(source, rows, monitor, settings, str(result.get("status", "running")), tested)
 
 
 def as_json(record: Record) -> dict[str, Any]:
@@ -174,6 +135,6 @@ def print_findings(records: list[Record]) -> None:
         elif record.remarks:
             print(printable(f"{record.source}: {'; '.join(record.remarks)}"))
     judged = [record for record in records if record.rows and record.status != "pruned"]
-    short = sum(1 for record in judged if too_short(record.rows))
+    short = sum(1 for record in judged if "too short" in (record.note or ""))
     if short and len(records) > MAX_DETAILED:
         print(f"\n{short} of {len(records)} histories are too short to judge")

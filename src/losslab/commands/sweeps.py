@@ -1,7 +1,6 @@
 """Holds a sweep's folder while it runs, and ends it with a report there."""
 
 import logging
-import shlex
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -13,13 +12,14 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig
 
-from losslab.commands.report import find_sources, report
-from losslab.console import program
+from losslab.commands.report import report
+from losslab.console import program, resume_command
 from losslab.engine import slurm
 from losslab.engine.environment import is_rank_zero
 from losslab.errors import Failure, require
 from losslab.runs.folder import Run
 from losslab.runs.lock import locked
+from losslab.runs.records import find_sources
 from losslab.runs.sweep import Plan, Sweep, label_of
 
 log = logging.getLogger(__name__)
@@ -52,7 +52,9 @@ class OpenFolder(Callback):
 def open_folder(hydra: DictConfig, command: Command) -> None:
     sweep = Sweep(Path(hydra.sweep.dir).resolve())
     sources = {source.provider: source.path for source in hydra.runtime.config_sources}
-    options = [f"--config-name={hydra.job.config_name}"] * (hydra.job.config_name != "train")
+    options = []
+    if hydra.job.config_name != "train":
+        options.append(f"--config-name={hydra.job.config_name}")
     if "command-line" in sources:
         options.append(f"--config-dir={sources['command-line']}")
     settings = [each for each in hydra.overrides.hydra if not each.startswith("hydra.sweep.dir=")]
@@ -82,7 +84,7 @@ def reported_sweep(resumed: bool) -> Iterator[None]:
             yield
         except (KeyboardInterrupt, SystemExit):
             if command.sweep:
-                log.info("To go on: %s", shlex.join([program(), "resume", str(command.sweep.path)]))
+                log.info("To go on: %s", resume_command(command.sweep.path))
             raise
         finally:
             running.pop()

@@ -108,3 +108,9 @@ def settings_of(config: Config, result: Config) -> Config:
     )
     keys = {key: value for key, value in flatten(config).items() if not key.startswith(skipped)}
     return dict(result.get("provenance", {}).get("choices", {})) | keys
+
+
+def plugins_of(trainer: Config) -> list[Config]:
+    """Lightning takes one plugin or a list."""
+    plugins = trainer.get("plugins") or []
+    return plugins if isinstance(plugins, list) else [plugins]

@@ -66,6 +66,13 @@ def collate(samples: Any) -> Any:
     return samples.batch if isinstance(samples, Gathered) else default_collate(samples)
 
 
+def seed_cpu(seed: int) -> None:
+    """Unlike `seed_everything`, it is quick, and leaves the run's own seed on record."""
+    torch.default_generator.manual_seed(seed)
+    np.random.seed(seed)
+    random.seed(seed)
+
+
 class SeededBatches(Dataset[Batch]):
     """In a worker, seeds each batch by its indices and the epoch's seed.
 
@@ -83,10 +90,7 @@ class SeededBatches(Dataset[Batch]):
 
     def __getitems__(self, indices: list[int]) -> Any:
         if worker := get_worker_info():
-            seed = hash((worker.seed - worker.id, *indices)) % 2**32
-            torch.default_generator.manual_seed(seed)
-            np.random.seed(seed)
-            random.seed(seed)
+            seed_cpu(hash((worker.seed - worker.id, *indices)) % 2**32)
         if isinstance(self.dataset, Samples):
             return self.dataset.__getitems__(indices)
         return [self.dataset[index] for index in indices]

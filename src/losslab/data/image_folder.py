@@ -107,10 +107,9 @@ class ImageFolderData(ImageData):
         if split not in self.caches:
             indices, side = self.splits[split], self.side(split)
             # The budget goes to training first. The test set is read once anyway.
-            spent = (
-                0 if split == "train" else self.picture_bytes("train") * len(self.splits["train"])
-            )
-            room = 0 if split == "test" else max(0, self.cache_bytes - spent)
+            for_training = self.picture_bytes("train") * len(self.splits["train"])
+            left = max(0, self.cache_bytes - for_training)
+            room = {"train": self.cache_bytes, "val": left, "test": 0}[split]
             # One array, because each worker would end up copying a list of strings.
             files = np.array([self.listing.files[index] for index in indices])
             labels = torch.from_numpy(self.listing.labels[indices])
@@ -193,6 +192,7 @@ def list_folder(root: Path, without_test: bool = False) -> Listing:
     tops = list(filter(is_split, subfolders(root)))
     splits = {SPLIT_NAMES[top.name.lower()]: top for top in tops}
     require(len(splits) == len(tops), f"{root} has two folders for one split")
+    require(not splits or "train" in splits or not without_test, f"{root} has no train folder")
     for other in set(subfolders(root)) - set(tops) if tops else ():
         log.warning("%s is left out: it is not a split with a folder for each class", other)
     tops = [top for top in tops if not (without_test and top == splits.get("test"))] or [root]

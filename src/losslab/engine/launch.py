@@ -27,7 +27,8 @@ from losslab.engine.outcome import Outcome
 from losslab.errors import Failure
 from losslab.runs.folder import Run
 
-REPORT_PIPE = "LOSSLAB_REPORT_PIPE"  # a worker writes "!" once it is ready, and then its error
+REPORT_PIPE = "LOSSLAB_REPORT_PIPE"
+READY, DONE = b"<", b">"  # a worker writes the first there, and then the second or its error
 GRACE = 3  # seconds for rank 0 to stop by itself once a worker has died, and again once told to
 
 
@@ -43,7 +44,7 @@ def ranks(trainer: Trainer, config: Config, run: Run, outcome: Outcome | None) -
     with environment(), ExitStack() as cleanup:  # a sweep's next job starts clean
         workers = []
         if pipe := os.environ.get(REPORT_PIPE):
-            os.write(int(pipe), b"!")
+            os.write(int(pipe), READY)
         else:
             cleanup.callback(leave_group)  # last, as it could hang on a worker that is stuck
         if not cluster.creates_processes_externally:
@@ -57,6 +58,7 @@ def ranks(trainer: Trainer, config: Config, run: Run, outcome: Outcome | None) -
                 cleanup.callback(workers[-1].close)
         with watching(workers, outcome):
             yield
+            strategy.barrier()  # so that no rank closes a connection that another still reads
             leave_group()  # under NCCL, all ranks do this together
             for worker in workers:
                 worker.process.wait()
@@ -80,15 +82,17 @@ class Worker:
     def wait_until_ready(self) -> bool:
         self.report = os.read(self.pipe, 1)
         os.set_blocking(self.pipe, False)
-        return self.report == b"!"
+        return self.report == READY
 
     def failure(self) -> Failure | None:
         if not (status := self.process.poll()):
             return None
         with suppress(BlockingIOError):
             self.report += os.read(self.pipe, 1 << 16)
+        if self.report == READY + DONE:  # torch's threads can abort an interpreter that is closing
+            return None
         ended = f"killed by signal {-status}" if status < 0 else f"ended with status {status}"
-        return Failure(f"rank {self.rank}: {self.report.lstrip(b'!').decode() or ended}")
+        return Failure(f"rank {self.rank}: {self.report.removeprefix(READY).decode() or ended}")
 
     def close(self) -> None:
         with self.process, suppress(ProcessLookupError):

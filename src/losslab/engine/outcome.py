@@ -13,10 +13,10 @@ from secrets import token_hex
 from typing import TYPE_CHECKING
 
 from losslab import __version__
-from losslab.analysis.findings import diagnose, too_short
+from losslab.analysis.findings import Finding, diagnose, too_short
 from losslab.analysis.history import Axis, Monitor, Row, axis_of, metrics_of
 from losslab.config import Config
-from losslab.console import logging_to, printable, program
+from losslab.console import logging_to, printable, resume_command
 from losslab.engine import signals, slurm
 from losslab.errors import Diverged, Failure, Pruned, Requeue, UsageError
 from losslab.runs.folder import Run
@@ -78,7 +78,7 @@ class Outcome:
             if self.cut_short:
                 log.info(
                     "Out of time. To go on: %s",
-                    shlex.join([program(), "resume", str(self.run.path)]),
+                    resume_command(self.run.path),
                 )
             self.conclude("interrupted" if self.cut_short else "finished")
 
@@ -125,18 +125,19 @@ def summary(run: Run, result: Config, axis: Axis) -> str:
         lines[0] += f", best {axis} {result[f'best_{axis}']}"
         lines.append("  ".join(f"{name} {value:.4g}" for name, value in result["metrics"].items()))
     for finding in result["findings"]:
-        lines += [f"{finding['kind']}: {finding['evidence']}", f"  {finding['suggestion']}"]
-    if {"diverged", "underfitting"} & {finding["kind"] for finding in result["findings"]}:
-        lines.append(f"to look for the cause: {check_command(result['provenance']['command'])}")
+        lines.append(Finding(**finding).text("\n    "))
+    is_stuck = any(each["kind"] in ("diverged", "underfitting") for each in result["findings"])
+    if is_stuck and (command := check_command(result["provenance"]["command"])):
+        lines.append(f"to look for the cause: {command}")
     if not result["findings"]:
         lines.append(f"curves: {result['note'] or 'no findings'}")
     return "\n  ".join([*lines, f"chart: {run.chart}"])
 
 
-def check_command(train_command: str) -> str:
-    name, _, *arguments = shlex.split(train_command)
+def check_command(command: str) -> str | None:
+    name, verb, *arguments = shlex.split(command)
     kept = [each for each in arguments if not each.startswith(("hydra.", "search="))]
-    return shlex.join([name, "check", *kept])
+    return shlex.join([name, "check", *kept]) if verb == "train" else None
 
 
 def git(*arguments: str) -> str | None:

@@ -15,7 +15,7 @@ from losslab.data.images import ImageData
 from losslab.data.info import DataInfo
 from losslab.data.pictures import find_pictures, report_skipped
 from losslab.engine.input_ranges import check_like_training
-from losslab.engine.weights import has_to_input, load_data
+from losslab.engine.preprocessed import load_preprocessing
 from losslab.errors import Failure, UsageError, require
 from losslab.models.logits import two_scores
 from losslab.runs.folder import Run
@@ -65,7 +65,7 @@ def number_columns(name: str, output: Tensor, targets: list[str] | None) -> Colu
 def predict_pictures(
     run: Run, config: Config, info: DataInfo, model: nn.Module, paths: list[Path]
 ) -> Iterator[Rows]:
-    data = load_data(run, config) if has_to_input(config) else None
+    data = load_preprocessing(run, config)
     if not isinstance(data, ImageData):
         raise UsageError(
             "predict cannot know how this data reads a file: it is no ImageData, and has no `columns`"
@@ -91,7 +91,7 @@ def predict_rows(
 ) -> Iterator[Rows]:
     from losslab.data.table import TableData  # imports pandas, which pictures do without
 
-    data: Any = load_data(run, config) if has_to_input(config) else None
+    data = load_preprocessing(run, config)
     names = info.columns or []
     # A table's other columns stay, as they tell which row is which.
     same_headers = all(file.header == files[0].header for file in files)

@@ -1,15 +1,47 @@
-"""A model with its data's `to_input` in front, for `export`."""
+"""A run's `to_input`, for `predict`, and a model with it in front, for `export`."""
 
 from collections.abc import Callable
 from typing import Any
 
 import torch
+from pytorch_lightning.utilities.model_helpers import is_overridden
 from torch import Tensor, nn
 
+from losslab.config import Config
 from losslab.data.images import ImageData
-from losslab.data.info import DataInfo
+from losslab.data.info import DataInfo, Preprocesses
+from losslab.data.memory import Memory
+from losslab.data.splits import SplitData
+from losslab.engine.build import build_data
+from losslab.engine.make import target_of
+from losslab.engine.recall import FORMAT_1_SCALE
+from losslab.engine.weights import open_checkpoint
+from losslab.loop.random_state import seed_all
+from losslab.runs.folder import Run
 
 MAX_OFFSET = 1000  # a column's centre over its scale; beyond it, float32 blurs the differences
+
+
+def load_preprocessing(run: Run, config: Config) -> Any:
+    """The run's DataModule with what its `to_input` has learnt, or None if it has no such method.
+
+    The training data is not read if that can be avoided, as it may no longer be there.
+    """
+    kind = target_of("data", config["data"])
+    if not (isinstance(kind, type) and issubclass(kind, Preprocesses)):
+        return None
+    data = build_data(config)
+    if isinstance(data, SplitData):
+        data.memory = Memory(fitted=run.data_info().fitted or FORMAT_1_SCALE, is_own=True)
+    # A checkpoint can be large, so it is read only for data that may have a state in it.
+    has_state = is_overridden("state_dict", data) or is_overridden("load_state_dict", data)
+    if has_state and (state := open_checkpoint(run, run.best).get(type(data).__qualname__)):
+        data.load_state_dict(state)
+    elif is_overridden("setup", data) and not isinstance(data, ImageData):
+        seed_all(config["seed"])
+        data.prepare_data()
+        data.setup("fit")
+    return data
 
 
 class Preprocessed(nn.Module):

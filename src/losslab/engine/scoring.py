@@ -11,6 +11,7 @@ from pytorch_lightning.utilities.model_helpers import is_overridden
 
 from losslab.analysis.history import Row
 from losslab.analysis.names import usual_names
+from losslab.callbacks.board import attach
 from losslab.config import Config
 from losslab.data.info import DataInfo
 from losslab.engine.build import for_trainer
@@ -54,7 +55,7 @@ class Scorer:
         all_ranks = torch.distributed.is_initialized()
         best = BestWeights(self.run, reads=not all_ranks or torch.distributed.get_rank() == 0)
         folder = str(self.run.path)
-        return build_tester(
+        tester = build_tester(
             self.config,
             best,
             *callbacks,
@@ -62,6 +63,8 @@ class Scorer:
             loggers=self.loggers,
             default_root_dir=folder,
         )
+        attach(tester)
+        return tester
 
 
 def merged(by_loader: Iterable[Any]) -> Row:

@@ -65,10 +65,10 @@ class Start(Callback):
             self.run.save_data_info(DataInfo.of(data))
             remember(self.config, self.run, data)
             size = sum(each.numel() for each in module.parameters() if not is_lazy(each))
-            devices = f"{trainer.world_size} x " * (trainer.world_size > 1) + module.device.type
-            name = type(module).__name__
-            where = f": {self.run.path}" * self.run.config_file.exists()  # `check` has no folder
-            log.info("%s, %s parameters, on %s%s", name, f"{size:,}", devices, where)
+            ranks = f"{trainer.world_size} x " if trainer.world_size > 1 else ""
+            line = f"{type(module).__name__}, {size:,} parameters, on {ranks}{module.device.type}"
+            has_folder = self.run.config_file.exists()  # `check` has none
+            log.info("%s", f"{line}: {self.run.path}" if has_folder else line)
 
     def on_train_batch_start(
         self, trainer: Trainer, module: LightningModule, batch: Any, index: int

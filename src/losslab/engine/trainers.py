@@ -21,6 +21,7 @@ from pytorch_lightning.utilities.model_helpers import is_overridden
 from losslab.analysis.history import Monitor
 from losslab.callbacks import Board, Checkpoints, History, Schedule
 from losslab.config import Config
+from losslab.config.settings import plugins_of
 from losslab.engine import slurm
 from losslab.engine.build import takes_scheduler
 from losslab.engine.keep_signals import KeepSignals
@@ -143,11 +144,10 @@ def for_testing(callbacks: Iterable[Callback]) -> list[Callback]:
 
 
 def make_trainer(node: Config, **ours: Any) -> Trainer:
-    if slurm.has_one_task_a_node():
+    plugins = plugins_of(node)
+    names_cluster = any(each["_target_"].endswith("Environment") for each in plugins)
+    if slurm.has_one_task_a_node() and not names_cluster:
         # Lightning would take each task for a rank, and leave the node's other devices idle.
-        plugins = node.get("plugins") or []
-        plugins = plugins if isinstance(plugins, list) else [plugins]
-        plugins = [each for each in plugins if not each["_target_"].endswith("Environment")]
         node = node | {"plugins": [*plugins, {"_target_": OWN_RANKS}]}
     trainer = make("trainer", node, Trainer, profiler=NoProfiler(), **ours)
     if isinstance(strategy := trainer.strategy, DDPStrategy):

@@ -4,21 +4,15 @@ from pathlib import Path
 from typing import Any
 
 from hydra.utils import instantiate
-from pytorch_lightning import Callback, LightningDataModule, LightningModule, Trainer
+from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.plugins.io import AsyncCheckpointIO, CheckpointIO
 from pytorch_lightning.utilities.model_helpers import is_overridden
 
 from losslab.config import Config
-from losslab.data.images import ImageData
-from losslab.data.info import Preprocesses
-from losslab.data.memory import Memory
-from losslab.data.splits import SplitData
-from losslab.engine.build import build_data, build_model
-from losslab.engine.make import target_of
-from losslab.engine.recall import FORMAT_1_SCALE
+from losslab.config.settings import plugins_of
+from losslab.engine.build import build_model
 from losslab.errors import Failure, require
 from losslab.loop.evaluation import share_evaluation
-from losslab.loop.random_state import seed_all
 from losslab.loop.sharded import is_sharded, load_sharded_weights
 from losslab.models.supervised import Supervised
 from losslab.runs.checkpoint_files import read_checkpoint
@@ -27,8 +21,7 @@ from losslab.runs.folder import Run
 
 def open_checkpoint(run: Run, path: Path) -> dict[str, Any]:
     """Through the run's checkpoint plugin, if it was written by one."""
-    nodes = run.config()["trainer"].get("plugins") or []
-    for plugin in instantiate(nodes if isinstance(nodes, list) else [nodes], _convert_="all"):
+    for plugin in instantiate(plugins_of(run.config()["trainer"]), _convert_="all"):
         inner = plugin.checkpoint_io if isinstance(plugin, AsyncCheckpointIO) else plugin
         if isinstance(inner, CheckpointIO):
             return read_checkpoint(path, inner)
@@ -45,7 +38,7 @@ def load_weights(model: LightningModule, checkpoint: dict[str, Any], path: Path)
     try:
         model.load_state_dict(checkpoint["state_dict"], strict=model.strict_loading)
     except RuntimeError as error:
-        first_reason = str(error).splitlines()[1].strip()[:300]
+        first_reason = " ".join(line.strip() for line in str(error).splitlines()[:2])[:400]
         raise Failure(f"{path} does not fit the model: {first_reason}") from error
 
 
@@ -91,25 +84,3 @@ def load_model(run: Run, config: Config) -> LightningModule:
             raise Failure(f"this verb cannot build {type(model).__name__}: {reason}") from error
     load_weights(model, checkpoint, run.best)
     return model.eval()
-
-
-def load_data(run: Run, config: Config) -> LightningDataModule:
-    """For its `to_input`, with what that has learnt, and without the training data if possible."""
-    data = build_data(config)
-    if isinstance(data, SplitData):
-        data.memory = Memory(fitted=run.data_info().fitted or FORMAT_1_SCALE, is_own=True)
-    # A checkpoint can be large, so it is read only for data that may have a state in it.
-    has_state = is_overridden("state_dict", data) or is_overridden("load_state_dict", data)
-    if has_state and (state := open_checkpoint(run, run.best).get(type(data).__qualname__)):
-        data.load_state_dict(state)
-    elif is_overridden("setup", data) and not isinstance(data, ImageData):
-        seed_all(config["seed"])
-        data.prepare_data()
-        data.setup("fit")
-    return data
-
-
-def has_to_input(config: Config) -> bool:
-    """Known without building the data, which may need files that are no longer there."""
-    kind = target_of("data", config["data"])
-    return isinstance(kind, type) and issubclass(kind, Preprocesses)

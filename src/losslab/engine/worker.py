@@ -27,7 +27,7 @@ def main() -> None:
     logging.disable(logging.INFO)  # rank 0 says the same
     tune_memory()
     from losslab.engine.fit import fit  # after logging is set up, or Lightning adds a handler
-    from losslab.engine.launch import REPORT_PIPE
+    from losslab.engine.launch import DONE, REPORT_PIPE
 
     try:
         fit(json.loads(sys.argv[1]), Run(sys.argv[2]), outcome=None)
@@ -38,6 +38,7 @@ def main() -> None:
             traceback.print_exc()
         os.write(int(os.environ[REPORT_PIPE]), describe(error)[:4000].encode(errors="replace"))
         os._exit(1)  # at once: an orderly exit could wait for the other ranks
+    os.write(int(os.environ[REPORT_PIPE]), DONE)
 
 
 if __name__ == "__main__":

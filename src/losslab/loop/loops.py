@@ -60,7 +60,7 @@ def restore_early(trainer: Trainer, checkpoint: dict[str, Any]) -> None:
 class FitLoop(_FitLoop):
     def run(self) -> None:
         loop, counts = epoch_loop(self.trainer), self.epoch_progress.current
-        if own := loop.checkpoint and loop.own_part(loop.checkpoint):
+        if own := loop.own_part:
             # The loader may depend on the epoch in which it was made.
             if self._last_train_dl_reload_epoch != own["reloaded_in"]:
                 self._combined_loader = None
@@ -79,7 +79,7 @@ class FitLoop(_FitLoop):
 
     def on_run_start(self) -> None:
         loop = epoch_loop(self.trainer)
-        if own := loop.checkpoint and loop.own_part(loop.checkpoint):
+        if own := loop.own_part:
             logged = {name: torch.tensor(value) for name, value in own["metrics"].items()}
             self.trainer.callback_metrics.update(logged)
         super().on_run_start()
@@ -187,8 +187,10 @@ class EpochLoop(_TrainingEpochLoop):
         for counts in loop["epoch_progress"].values():
             counts.update(dict.fromkeys(counts, checkpoint["epoch"] + (not inside)))
 
-    def own_part(self, checkpoint: dict[str, Any]) -> dict[str, Any] | None:
-        ranks = checkpoint["resume"]["ranks"]
+    @property
+    def own_part(self) -> dict[str, Any] | None:
+        """This rank's part of the checkpoint to go on from, if that has as many ranks."""
+        ranks = self.checkpoint["resume"]["ranks"] if self.checkpoint else []
         return ranks[self.trainer.global_rank] if len(ranks) == self.trainer.world_size else None
 
     def resume_fit(self) -> None:
@@ -197,7 +199,7 @@ class EpochLoop(_TrainingEpochLoop):
         trainer, inside = self.trainer, self.checkpoint["resume"]["inside_epoch"]
         if is_sharded(trainer.strategy):
             load_shards(trainer, self.checkpoint)
-        if own := self.own_part(self.checkpoint):
+        if own := self.own_part:
             if not inside:
                 trainer.fit_loop._last_train_dl_reload_epoch = own["reloaded_in"]
             if own["has_validated"]:
@@ -222,7 +224,7 @@ class EpochLoop(_TrainingEpochLoop):
         That hook may set up what no checkpoint holds, so it has run again. What it has done a
         second time to the weights, the optimizer or a callback is undone by loading them again.
         """
-        connector, own = self.trainer._checkpoint_connector, self.own_part(checkpoint)
+        connector, own = self.trainer._checkpoint_connector, self.own_part
         assert own
         connector._loaded_checkpoint = checkpoint
         connector.restore_model()

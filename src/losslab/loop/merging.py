@@ -39,13 +39,12 @@ def merge_logged(trainer: Trainer, results: _ResultCollection, done: set[str], a
     ranks = from_replicas(trainer, own)
     for key in dict.fromkeys(key for rank in ranks for key in rank):
         parts = [rank[key] for rank in ranks if key in rank]
-        descriptions, [reduction, *_], totals, weights = zip(
-            *parts[: None if add else 1], strict=True
-        )
+        description, reduction, *_ = parts[0]
+        _, _, totals, weights = zip(*(parts if add else parts[:1]), strict=True)
         values = torch.tensor(totals, dtype=torch.float64)
         value = values.sum() / sum(weights) if reduction == "mean" else getattr(values, reduction)()
         if key not in results:  # none of this rank's batches logged it
-            meta = _Metadata(**descriptions[0], _sync=_Sync())
+            meta = _Metadata(**description, _sync=_Sync())
             results[key] = _ResultMetric(meta, is_tensor=True)
         results[key]._computed = value.to(trainer.strategy.root_device, torch.get_default_dtype())
         done.add(key)

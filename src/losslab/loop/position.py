@@ -76,7 +76,7 @@ class Position:
             self.epochs = {}
         self.epochs[self.trainer.current_epoch] = {"random": self.random_state(), "batches": 0}
         self.remembers, self.draws, self.before_last = remembers, {}, None
-        self.after = [get_state(generator) for generator in GLOBAL] if self.watched else []
+        self.after = global_states() if self.watched else []
 
     def end_batch(self) -> None:
         taken = self.fetcher.fetched - len(self.prefetched)
@@ -87,14 +87,14 @@ class Position:
             for index, state in self.draws.get(self.fetcher.fetched, {}).items():
                 set_state(GLOBAL[index], state)
         elif self.watched:
-            self.before = [get_state(generator) for generator in GLOBAL]
+            self.before = global_states()
         elif self.stateful and self.fetcher.fetched + 1 == self.fetcher.length:
             self.before_last = self.loader_states()
 
     def after_fetch(self) -> None:
         """A stream may share a generator with the model, whose draws a replay does not make."""
         if self.watched and not self.replaying:
-            now = [get_state(generator) for generator in GLOBAL]
+            now = global_states()
             for index, before in enumerate(self.before):
                 if now[index] != before:  # the stream drew
                     if before != self.after[index]:  # and so has something else, since it last did
@@ -138,7 +138,7 @@ class Position:
             self.fetcher.fetched = self.epochs[epoch]["batches"] + len(self.prefetched)
         else:
             self.replay(epoch, self.epochs[epoch], deadline=float("inf"))
-            self.after = [get_state(generator) for generator in GLOBAL]
+            self.after = global_states()
         self.set_random_state(state["random"])
 
     def load(self, state: dict[str, Any], at_end: bool) -> None:
@@ -182,6 +182,10 @@ class Position:
         count = sum(1 for _ in islice(iterator._sampler_iter, max(0, batches - under_way)))
         self.fetcher.fetched += count
         return count
+
+
+def global_states() -> list[Any]:
+    return [get_state(generator) for generator in GLOBAL]
 
 
 def is_stream(loader: object) -> bool:

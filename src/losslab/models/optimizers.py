@@ -38,9 +38,9 @@ def align_for_fused_step(optimizer: Optimizer, args: tuple, kwargs: dict) -> Any
         for group in groups:
             states = {w: optimizer.state.get(w, {}) for w in group["params"] if w.grad is not None}
             # Fused SGD also fails if only some weights have momentum yet, as after unfreezing.
-            uneven = (
-                isinstance(optimizer, torch.optim.SGD) and len({*map(bool, states.values())}) > 1
-            )
+            have_state = {bool(state) for state in states.values()}
+            uneven = isinstance(optimizer, torch.optim.SGD) and len(have_state) > 1
+            # A group that the kernel cannot take once stays on the plain form.
             group["fused"] = not uneven and all(align(*each) for each in states.items())
         return loss
 

@@ -47,7 +47,8 @@ def follow_moves(node: Any) -> Any:
     for _ in moves():  # a class may have moved several times
         target = str(node.get("_target_"))
         found = [old for old in moves() if f"{target}.".startswith(f"{old}.")]
-        if not found or target.startswith(f"{moves()[old := max(found, key=len)]}."):
+        old = max(found, key=len, default=None)  # the most exact line
+        if old is None or target.startswith(f"{moves()[old]}."):
             break
         node["_target_"] = moves()[old] + target.removeprefix(old)
     return node

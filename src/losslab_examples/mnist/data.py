@@ -12,6 +12,9 @@ from losslab.data.pictures import on_white, open_picture, to_pixels
 
 BOX = 20  # MNIST fits each digit in a 20 px box, and centres its mass in 28 px
 STROKE = 0.11  # a typical MNIST stroke's width, as a share of that box
+OPAQUE, ONE_COLOUR = 128, 64  # of 255: an alpha value, and a spread of greys
+MOST_INK = 0.3  # the share of a picture that a digit can cover
+GRAIN, SOLID = 0.2, 0.3  # of the darkest ink: below is paper, and above is surely the digit
 
 
 class MNISTData(IdxData):
@@ -24,9 +27,9 @@ class MNISTData(IdxData):
 
 def as_mnist_digit(image: Image.Image) -> Image.Image:
     grey = np.asarray(on_white(image).convert("L"), dtype=np.float32)
-    if image.mode == "RGBA" and border(np.asarray(image)[..., 3]) < 128:
+    if image.mode == "RGBA" and border(np.asarray(image)[..., 3]) < OPAQUE:
         alpha = np.asarray(image)[..., 3]
-        if np.ptp(grey) < 64 or np.mean(alpha > 128) < 0.3:  # ink of any colour, and no paper
+        if np.ptp(grey) < ONE_COLOUR or np.mean(alpha > OPAQUE) < MOST_INK:  # ink with no paper
             grey = alpha.astype(np.float32)
     paper = border(grey)
     if paper == 0 and grey.shape == (SIDE, SIDE):
@@ -35,9 +38,9 @@ def as_mnist_digit(image: Image.Image) -> Image.Image:
     if ink.max() <= 0:
         return Image.new("L", (SIDE, SIDE))
     ink /= ink.max()
-    ink[ink < 0.2] = 0  # the paper's grain and shading
+    ink[ink < GRAIN] = 0
 
-    rows, columns = np.nonzero(ink > 0.3)
+    rows, columns = np.nonzero(ink > SOLID)
     digit = to_image(ink[rows.min() : rows.max() + 1, columns.min() : columns.max() + 1])
     if max(digit.size) > 2 * BOX:
         digit = thicken(fit(digit, min(max(digit.size), 10 * BOX)))
