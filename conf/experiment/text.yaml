@@ -12,8 +12,8 @@ optimizer:
 
 trainer:
   max_epochs: -1
-  max_steps: 560
-  val_check_interval: 112
+  max_steps: 300
+  val_check_interval: 60
   check_val_every_n_epoch: null
 
 callbacks:

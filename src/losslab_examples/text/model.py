@@ -1,4 +1,4 @@
-"""A small GPT, with rotary positions and normalised queries and keys, which learn in fewer steps."""
+"""A small GPT, with rotary positions, normalised queries and keys, and a shift, to learn sooner."""
 
 from pathlib import Path
 
@@ -28,6 +28,12 @@ def rotate(x: Tensor, angles: Tensor) -> Tensor:
     return torch.cat([a * cos - b * sin, a * sin + b * cos], dim=-1)
 
 
+def shift(x: Tensor) -> Tensor:
+    """Half of each position's values come from the one before, which attention is slow to learn."""
+    own, earlier = x.chunk(2, dim=-1)
+    return torch.cat([own, F.pad(earlier, (0, 0, 1, -1))], dim=-1)
+
+
 class Block(nn.Module):
     def __init__(self, width: int, heads: int, dropout: float) -> None:
         super().__init__()
@@ -43,7 +49,7 @@ class Block(nn.Module):
         queries, keys = rotate(norm(qkv[:2]), angles)
         attended = F.scaled_dot_product_attention(queries, keys, qkv[2], is_causal=True)
         x = x + self.dropout(self.merge(attended.transpose(1, 2).flatten(2)))
-        return x + self.dropout(self.down(F.relu(self.up(norm(x))).square()))
+        return x + self.dropout(self.down(F.relu(self.up(shift(norm(x)))).square()))
 
 
 class CharTransformer(Classifier):
