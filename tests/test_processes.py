@@ -198,3 +198,8 @@ def test_an_export_runs_in_a_process_without_losslab(cli, classifier, form):
         "for x, y in torch.load('expected.pt'): assert (f(x) - y).abs().max() < 1e-5"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_file_that_is_left_open_is_flushed_at_exit():
+    finish(start(f"train {TOY} +callbacks.own._target_=toy.LeavesAFileOpen"))
+    assert Path("left open").read_text() == "kept"

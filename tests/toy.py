@@ -211,3 +211,9 @@ class UsesTheTest(pl.Callback):
         module.logger.log_metrics({"own": 3.0, "epoch": 0}, 0)
         module.logger.experiment.add_text("note", "tested")
         Path(trainer.default_root_dir, "tested").touch()
+
+
+class LeavesAFileOpen(pl.Callback):
+    def on_train_end(self, trainer, module):
+        self.trainer, self.file = trainer, Path("left open").open("w")  # noqa: SIM115
+        self.file.write("kept")

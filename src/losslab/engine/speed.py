@@ -1,12 +1,15 @@
 """Process-wide speed settings. Only the command line uses them, and all works without them."""
 
-import atexit
 import ctypes
 import gc
 import platform
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Protocol, runtime_checkable
+
+from packaging.version import Version
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 MB = 1 << 20
@@ -19,15 +22,25 @@ class ChoosesThreads(Protocol):
 
 def tune_memory() -> None:
     # Importing torch and Lightning makes a million long-lived objects, which the collector
-    # would walk again and again at its default threshold of 700, and once more at exit.
+    # would walk again and again at its default threshold of 700.
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
     if platform.libc_ver()[0] == "glibc":
         # The allocator hands large freed blocks back to the OS, so that each step faults them in
         # afresh. Let it reuse blocks of up to 32 MB, and keep up to 256 MB free for them.
         libc = ctypes.CDLL(None)
         libc.mallopt(M_MMAP_THRESHOLD, 32 * MB)
         libc.mallopt(M_TRIM_THRESHOLD, 256 * MB)
+
+
+@cache
+def freeze_imports() -> None:
+    """Spares the libraries' objects from collection, which takes most of a second at exit.
+
+    Call it before the user's code is imported: a frozen object's open files may never be flushed.
+    """
+    triton = getattr(sys.modules.get("triton"), "__version__", "0")
+    if Version(triton) < Version("3.9"):  # later ones list each object that was not freed
+        gc.freeze()
 
 
 def flush_denormals() -> None:
