@@ -45,6 +45,7 @@ INPUTS = {
     "images": SMALL,
     "pipeline": PHOTOS,
     "finetune": PHOTOS,
+    "finetune_tiny": PHOTOS,
     "alexnet": PHOTOS,
 }
 INPUTS["rows"] = {f"{rows}.csv": partial(make_table, rows=rows) for rows in (20_000, 200_000)}
@@ -142,17 +143,21 @@ def alexnet_jobs(keras: Job) -> dict[str, Job]:
     return {"alexnet": {"losslab": ours(line)} | others}
 
 
+def finetune_job(network: str, size: int) -> Job:
+    line = f"train experiment=finetune data.root=photos data.size={size} augment=standard"
+    return {
+        "losslab": ours(f"{line} model.name={network} model.pretrained=false"),
+        "tutorial": script("stock_finetune", "photos", network, size, 32, 10),
+    }
+
+
 def jobs(keras_python: str | None) -> dict[str, Job]:
     keras = {"Keras": [keras_python, BASELINES / "stock_keras.py"]} if keras_python else {}
-    network, size = "resnet10t", 64
-    finetune = f"train experiment=finetune data.root=photos data.size={size} augment=standard"
     table = "train experiment=table data.target=y data.file="
     found = {
         "pipeline": {name: script("pipelines", name, "photos") for name in ("losslab", "tutorial")},
-        "finetune": {
-            "losslab": ours(f"{finetune} model.name={network} model.pretrained=false"),
-            "tutorial": script("stock_finetune", "photos", network, size, 32, 10),
-        },
+        "finetune": finetune_job("resnet10t", 64),
+        "finetune_tiny": finetune_job("test_resnet", 160),
         "rows": {"20,000": ours(f"{table}20000.csv"), "200,000": ours(f"{table}200000.csv")},
         "start-up": {
             "--help": ours("train --help"),
