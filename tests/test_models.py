@@ -145,6 +145,7 @@ def test_dense_is_linear_at_any_shape(rows, inputs, outputs, bias, by_column):
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no TorchScript")
 def test_dense_can_be_scripted_and_traced():
     layer, x = Dense(5, 4), torch.randn(32, 5)
     for program in (torch.jit.script(layer), torch.jit.trace(layer, x)):

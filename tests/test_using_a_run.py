@@ -197,3 +197,8 @@ def test_a_test_has_the_runs_callbacks_logger_and_folder(cli, train):
     (run.path / "tested").unlink()
     assert json.loads(cli("evaluate run").out)["test/seven"] == 7
     assert (run.path / "tested").exists()
+
+
+def test_a_module_that_compiles_a_layer_for_the_fit_can_be_evaluated(cli, train):
+    run = train("experiment=plain model._target_=toy.CompilesForTheFit")
+    assert json.loads(cli("evaluate run").out)["test/loss"] == run.result()["metrics"]["test/loss"]

@@ -217,3 +217,9 @@ class LeavesAFileOpen(pl.Callback):
     def on_train_end(self, trainer, module):
         self.trainer, self.file = trainer, Path("left open").open("w")  # noqa: SIM115
         self.file.write("kept")
+
+
+class CompilesForTheFit(PlainModule):
+    def setup(self, stage):
+        if stage == "fit":
+            self.net = torch.compile(self.net, backend="eager")

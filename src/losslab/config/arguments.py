@@ -71,4 +71,4 @@ def conforms(value: object, hint: Any, alone: bool = True) -> bool:
     if kind in (list, Sequence):
         item = arguments[0] if arguments else Any
         return isinstance(value, list) and all(conforms(each, item) for each in value)
-    return alone or kind is Any or isinstance(value, Mapping | list)
+    return alone or kind is Any or callable(value) or isinstance(value, Mapping | list)

@@ -1,5 +1,6 @@
 """A run's saved weights, into a model."""
 
+import copy
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,8 @@ from losslab.models.supervised import Supervised
 from losslab.runs.checkpoint_files import read_checkpoint
 from losslab.runs.folder import Run
 
+COMPILED = "_orig_mod."
+
 
 def open_checkpoint(run: Run, path: Path) -> dict[str, Any]:
     """Through the run's checkpoint plugin, if it was written by one."""
@@ -35,8 +38,13 @@ def builds_late(model: LightningModule) -> bool:
 
 def load_weights(model: LightningModule, checkpoint: dict[str, Any], path: Path) -> None:
     model.on_load_checkpoint(checkpoint)
+    # `torch.compile` wraps a layer and renames its weights, and a module may do so in one stage only.
+    own = {name.replace(COMPILED, ""): name for name in model.state_dict()}
+    weights = copy.copy(checkpoint["state_dict"])  # with the layers' versions, which it carries
+    for name in list(weights):
+        weights[own.get(name.replace(COMPILED, ""), name)] = weights.pop(name)
     try:
-        model.load_state_dict(checkpoint["state_dict"], strict=model.strict_loading)
+        model.load_state_dict(weights, strict=model.strict_loading)
     except RuntimeError as error:
         first_reason = " ".join(line.strip() for line in str(error).splitlines()[:2])[:400]
         raise Failure(f"{path} does not fit the model: {first_reason}") from error

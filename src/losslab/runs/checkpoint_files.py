@@ -55,6 +55,14 @@ def without_objects(checkpoint: dict[str, Any]) -> dict[str, Any]:
             kept[key] = {name: each for name, each in simplified(value).items() if is_plain(each)}
         elif key not in ("state_dict", "loops", "resume"):
             kept[key] = apply_to_collection(value, np.generic, np.generic.item)
+    # In torch 2.9, SWA's scheduler saves a function too, which its constructor sets again.
+    states = [state for state in kept.get("callbacks", {}).values() if isinstance(state, dict)]
+    for state in [
+        *kept.get("lr_schedulers", ()),
+        *(each.get("scheduler_state") for each in states),
+    ]:
+        if isinstance(state, dict):
+            state.pop("anneal_func", None)
     return kept
 
 
