@@ -92,7 +92,7 @@ def test_a_command_in_the_docs_parses_and_composes(cli, tmp_path, line):
         pytest.importorskip(extra)
     write_tutorial(tmp_path)
     if {"-m", "search=optuna"} & {*words}:  # take each sweep's first value
-        words = [word.replace("interval(", "") for word in words]
+        words = [re.sub(r"(tag\(log,)?interval\(", "", word) for word in words]
         words = [w if "[" in w else w.partition(",")[0] for w in words if w != "-m"]
     words = [word for word in words if word != "--json"]
     assert "optimizer" in cli(f"train --config-dir conf {shlex.join(words)} --cfg job").out

@@ -60,10 +60,10 @@ def test_a_search_prunes_resumes_and_ends_with_a_command(cli):
     statuses = [run.result()["status"] for run in runs]
     assert set(statuses) == {"finished", "pruned"}
     assert len({run.config()["optimizer"]["lr"] for run in runs}) == 7
-    # After two validations, a trial goes on only if it is in the best third so far.
+    # After two validations, a trial goes on only if it is in the better half so far.
     early = [min(column(run, "val/loss")[:2]) for run in runs]
     for n, run in enumerate(runs):
-        goes_on = early[n] <= sorted(early[: n + 1])[max(0, (n + 1) // 3 - 1)]
+        goes_on = early[n] <= sorted(early[: n + 1])[max(0, (n + 1) // 2 - 1)]
         assert len(run.history()) == (4 if goes_on else 2)
     Image.open("whole/search.png").load()
 

@@ -13,7 +13,7 @@ hydra:
       seed: 0
     pruner:  # null trains every trial to its end
       _target_: optuna.pruners.SuccessiveHalvingPruner
-      min_resource: 2  # validations; after 2, 6, 18, ... the best third of the trials go on
-      reduction_factor: 3
+      min_resource: 2  # validations; after 2, 4, 8, ... the better half of the trials go on
+      reduction_factor: 2
     params:  # and any key that the command line gives a list or an interval
       optimizer.lr: tag(log, interval(0.0001, 0.1))

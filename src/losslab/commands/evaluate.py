@@ -76,6 +76,8 @@ def warn_if_different(metrics: dict[str, float], recorded: dict[str, float | Non
         then = recorded.get(name)
         if then is not None and not math.isclose(now, then, rel_tol=ROUNDING, abs_tol=1e-9):
             change = f"{name}: {now:.4g} now, {then:.4g} then"
-            question = "Has the code of the model or the data changed?"
+            question = (
+                "Has the code of the model or the data changed, or does it depend on the ranks?"
+            )
             log.warning("This does not reproduce the run's %s. %s", change, question)
             return

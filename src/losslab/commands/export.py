@@ -10,6 +10,8 @@ from losslab.errors import Failure, UsageError, missing_extra, require
 from losslab.files.atomic import replacing
 from losslab.runs.folder import Run
 
+log = logging.getLogger(__name__)
+
 
 def main(arguments: list[str]) -> None:
     parser = parser_for("export")
@@ -33,6 +35,10 @@ def main(arguments: list[str]) -> None:
         example = torch.zeros(1, *info.input_shape)
     if data := load_preprocessing(run, config):
         model, example = with_preprocessing(model, data, info, example)
+    else:
+        log.warning(
+            "The data has no `to_input`, so the export takes batches as its loaders give them"
+        )
     inputs = (example[:1].repeat_interleave(2, dim=0),)  # a size of 1 would be taken as fixed
     shapes = ({0: torch.export.Dim("batch")},)
     path = run.path / f"model.{options.format}"

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogFormatterSciNotation
 
 from losslab.plots.style import (
     VAL,
@@ -52,6 +53,7 @@ def search_figure(points: list[Point], metric: str, logarithmic: set[str]) -> Fi
         draw_setting(axes, key, points)
         if key in logarithmic:
             axes.set_xscale("log")
+            axes.xaxis.set_minor_formatter(LogFormatterSciNotation(minor_thresholds=(0.7, 0.3)))
         y_label = literal(metric, 30)
         if wants_log(scores, LOG_SPAN):
             use_log_scale(axes, scores)

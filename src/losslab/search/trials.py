@@ -95,7 +95,7 @@ def tell(study: optuna.Study, trial: optuna.Trial, run: Run, monitor: Monitor) -
     for key in trial.params:  # every other trial would fail alike
         if re.match(rf"\+*{re.escape(key.lstrip('+'))}=.* has no effect", result["error"] or ""):
             raise UsageError(
-                "to search only the command line's keys, add hydra.sweeper.params=null"
+                "take that key out of the search's file. To search only the command line's keys, add hydra.sweeper.params=null"
             )
     if result["status"] == "pruned":
         study.tell(trial, state=TrialState.PRUNED)
