@@ -201,5 +201,8 @@ def test_an_export_runs_in_a_process_without_losslab(cli, classifier, form):
 
 
 def test_a_file_that_is_left_open_is_flushed_at_exit():
-    finish(start(f"train {TOY} +callbacks.own._target_=toy.LeavesAFileOpen"))
-    assert Path("left open").read_text() == "kept"
+    line = f"train {TOY} +callbacks.own._target_=toy.LeavesAFileOpen"
+    finish(start(f"{line} hydra.run.dir=run test=false"))
+    finish(start("evaluate run"))
+    finish(start(f"{line} -m seed=0,1"))
+    assert Path("fit").read_text() == Path("test").read_text() == "kept " * 3

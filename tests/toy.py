@@ -214,9 +214,15 @@ class UsesTheTest(pl.Callback):
 
 
 class LeavesAFileOpen(pl.Callback):
-    def on_train_end(self, trainer, module):
-        self.trainer, self.file = trainer, Path("left open").open("w")  # noqa: SIM115
-        self.file.write("kept")
+    def leave_open(self, trainer, name):
+        vars(self)[name] = trainer, file = trainer, Path(name).open("a")  # noqa: SIM115
+        file.write("kept ")
+
+    def on_fit_end(self, trainer, module):
+        self.leave_open(trainer, "fit")
+
+    def on_test_end(self, trainer, module):
+        self.leave_open(trainer, "test")
 
 
 class CompilesForTheFit(PlainModule):

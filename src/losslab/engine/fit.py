@@ -21,7 +21,7 @@ from losslab.engine.optimizer_check import OptimizerCheck
 from losslab.engine.outcome import Outcome
 from losslab.engine.recall import recalled_data
 from losslab.engine.scoring import Scorer, can_test
-from losslab.engine.speed import threads_for
+from losslab.engine.speed import files_kept, threads_for
 from losslab.engine.start import Start
 from losslab.engine.trainers import build_trainer
 from losslab.errors import UsageError, require
@@ -57,7 +57,7 @@ def fit(
     # Lightning sets this variable to 1. Every optimizer step asks whether there is a GPU, and
     # without one that then means a search of the disk for NVIDIA's library, up to 0.8 ms each time.
     quick_check = environment(PYTORCH_NVML_BASED_CUDA_CHECK="0")
-    with threads_for(model), quick_check, ranks(trainer, config, run, outcome):
+    with files_kept(), threads_for(model), quick_check, ranks(trainer, config, run, outcome):
         seed_all(config["seed"])  # a split made in `setup` is then the same in fit and test
         with explained_errors(config, trainer, model):
             trainer.fit(

@@ -15,10 +15,9 @@ from losslab.callbacks.board import attach
 from losslab.config import Config
 from losslab.data.info import DataInfo
 from losslab.engine.build import for_trainer
+from losslab.engine.speed import files_kept
 from losslab.engine.trainers import build_tester, for_testing
-from losslab.engine.weights import (
-    BestWeights,
-)
+from losslab.engine.weights import BestWeights
 from losslab.loop.random_state import seed_all
 from losslab.runs.folder import Run
 
@@ -48,7 +47,8 @@ class Scorer:
 
     def test(self, callbacks: Iterable[Callback]) -> Row:
         tester = self.tester(*for_testing(callbacks))
-        return merged(tester.test(self.model, datamodule=for_trainer(self.data), verbose=False))
+        with files_kept():
+            return merged(tester.test(self.model, datamodule=for_trainer(self.data), verbose=False))
 
     def tester(self, *callbacks: Callback) -> Trainer:
         seed_all(self.config["seed"])

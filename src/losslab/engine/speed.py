@@ -43,6 +43,19 @@ def freeze_imports() -> None:
         gc.freeze()
 
 
+@contextmanager
+def files_kept() -> Iterator[None]:
+    """For a block whose callbacks may leave a file open, and which still holds them at its end.
+
+    Python closes a file in a cycle before it flushes the buffer, unless the file has lived through a
+    collection. At our threshold, none may have come.
+    """
+    try:
+        yield
+    finally:
+        gc.collect(1)
+
+
 def flush_denormals() -> None:
     """Adam's averages for dead units decay below 1e-38, where a CPU's arithmetic is slow.
 
