@@ -102,6 +102,10 @@ class Talks(OneLoader):
 
 
 class Keeps(OneLoader):
+    def __init__(self):
+        super().__init__()
+        self.late, self.logged = torchmetrics.SumMetric(), torchmetrics.SumMetric()
+
     def on_validation_epoch_start(self):
         self.outputs, self.count = [], 0
 
@@ -117,6 +121,12 @@ class Keeps(OneLoader):
         self.log("val_count", float(self.count), reduce_fx="sum", sync_dist=True)
         self.log("val_gathered", self.all_gather(outputs).sum())
         self.log("val_computed", self.totals[0].compute())
+        self.late.reset()
+        for name, metric in (("late", self.late), ("fresh", torchmetrics.SumMetric())):
+            metric.update(outputs)
+            self.log(f"val_{name}", metric.compute())
+        self.logged.update(outputs)
+        self.log("val_logged", self.logged)
 
 
 class Dies(OneLoader):

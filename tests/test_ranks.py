@@ -53,6 +53,7 @@ def test_a_module_that_keeps_its_outputs_sees_them_all(train):
     assert_scores(row, "val_{}")
     own = [row[f"val_{name}"] for name in ("median", "fifth", "count", "gathered", "computed")]
     assert own == pytest.approx([21, 5, 43, 903, 903])
+    assert [row[f"val_{name}"] for name in ("late", "fresh", "logged")] == [903] * 3
 
 
 def test_a_sharded_run_with_batch_norm_resumes_and_scores_as_its_checkpoint_does(cli, train):

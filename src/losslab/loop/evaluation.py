@@ -9,7 +9,7 @@ A rank may also have to run a batch that is another's, and then what it logs doe
 """
 
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import nullcontext
+from contextlib import ExitStack
 from itertools import chain, islice
 from typing import Any
 
@@ -27,7 +27,7 @@ from torch.utils.data import DataLoader
 from torchmetrics import Metric
 
 from losslab.loop.declared import declared
-from losslab.loop.merging import gathered_lists, merge_logged, metrics_in, uncounted
+from losslab.loop.merging import fed_whole, gathered_lists, merge_logged, metrics_in, uncounted
 from losslab.loop.ranks import as_only_rank, from_ranks, is_repeated, replica_of
 from losslab.loop.sharded import is_sharded, share_buffers
 from losslab.loop.shares import Chosen, batch_indices, can_share, whole_rounds
@@ -50,6 +50,7 @@ def share_evaluation(trainer: Trainer, module: LightningModule) -> None:
         ):
             loop.__class__ = SharedEvaluation
             vars(loop).setdefault("chosen", {})
+            vars(loop).setdefault("fed_by_hook", set())
 
 
 class Fetcher:
@@ -69,6 +70,7 @@ class Fetcher:
 
 class SharedEvaluation(_EvaluationLoop):
     chosen: dict[int, Chosen]  # by the loader's number
+    fed_by_hook: set[str]  # torchmetrics, by name
 
     @property
     def end_hook(self) -> str:
@@ -187,10 +189,12 @@ class SharedEvaluation(_EvaluationLoop):
 
     def _on_evaluation_epoch_end(self) -> None:
         trainer = self.trainer
-        with gathered_lists(trainer, self.updates):
-            with as_only_rank(trainer) if self.kept_everything else nullcontext():
-                call._call_callback_hooks(trainer, self.end_hook)
-                call._call_lightning_module_hook(trainer, self.end_hook)
+        with gathered_lists(trainer, self.updates), ExitStack() as whole:
+            if self.kept_everything:
+                whole.enter_context(as_only_rank(trainer))
+                whole.enter_context(fed_whole(trainer, self.fed_by_hook))
+            call._call_callback_hooks(trainer, self.end_hook)
+            call._call_lightning_module_hook(trainer, self.end_hook)
             merge_logged(trainer, self._results, self.merged, add=self.divided_by_user)
             trainer._logger_connector.on_epoch_end()
 

@@ -6,6 +6,7 @@ from itertools import islice
 from typing import Any
 
 import torch
+import torchmetrics.metric
 from pytorch_lightning import Trainer
 from pytorch_lightning.trainer.connectors.logger_connector.result import (
     _Metadata,
@@ -126,3 +127,26 @@ def gathered_lists(trainer: Trainer, counts: dict[str, int]) -> Iterator[None]:
         metrics[name]._to_sync = True
         if metrics[name].update_called:  # and not reset meanwhile
             set_states(metrics[name], own[name])
+
+
+@contextmanager
+def fed_whole(trainer: Trainer, known: set[str]) -> Iterator[None]:
+    """For a hook that has all the outputs: a metric that it feeds must not add up the ranks.
+
+    Metrics that steps have fed still do. `known` collects the hook's, which may never be reset.
+    """
+    metrics = metrics_in(trainer)
+    fed = set().union(*from_ranks([name for name in metrics if metrics[name].update_called]))
+    shared = [metrics[name] for name in fed - known if metrics[name].dist_sync_fn is None]
+    gather = torchmetrics.metric.gather_all_tensors
+    for metric in shared:
+        metric.dist_sync_fn = gather
+    # The default for all others, which reaches a metric that the hook makes, too.
+    vars(torchmetrics.metric)["gather_all_tensors"] = lambda tensor, group: [tensor]
+    try:
+        yield
+    finally:
+        torchmetrics.metric.gather_all_tensors = gather
+        for metric in shared:
+            metric.dist_sync_fn = None
+    known |= {name for name, metric in metrics_in(trainer).items() if metric.update_called} - fed
