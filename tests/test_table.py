@@ -196,6 +196,14 @@ def test_the_target_cannot_be_kept_as_an_input():
         _ = data(keep="Price").columns
 
 
+@pytest.mark.parametrize("change", [{"keep": "id"}, {"ignore": "owner"}])
+def test_the_inputs_of_a_runs_weights_cannot_change(change):
+    table = data(**change)
+    table.memory.fitted = data().fitted
+    with pytest.raises(Failure, match="the run's weights"):
+        _ = table.inputs
+
+
 def test_a_task_that_the_runs_weights_lack_is_refused():
     table = data("owner", task="classification")
     table.memory.fitted = data("owner").fitted

@@ -115,6 +115,8 @@ class TableData(SplitData):
             for name in (*self.named["ignore"], *self.named["group"]):
                 if fold(name) in read:
                     raise UsageError(f"{name!r} cannot be left out: the run's weights read it")
+            for name in self.named["keep"]:
+                require(fold(name) in read, f"data.keep: the run's weights do not read {name!r}")
             self.read_as_in_training(self.file)
             return self.known["columns"]
         for at in set(self.positions("keep")) & set(self.positions("target")):
