@@ -209,6 +209,8 @@ def test_early_stopping_follows_the_monitor(train):
         ("experiment=toy_table trainer=ddp_cpu", "cannot be split"),
         ("callbacks=early_stopping trainer.limit_val_batches=0", "early_stopping"),
         ("init_from=nowhere", "nowhere"),
+        ("'name=Mass (g)'", """'name="Mass (g)"'"""),
+        ("name=été", """'name="été"'"""),
     ],
 )
 def test_a_bad_override_is_named_and_leaves_no_run(train, overrides, named):

@@ -2,11 +2,12 @@
 
 import logging
 import os
+import shlex
 import sys
 from importlib import import_module
 from pathlib import Path
 
-from hydra.errors import HydraException, MissingConfigException
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf.errors import OmegaConfBaseException
 
 from losslab.commands import VERBS
@@ -47,6 +48,9 @@ def execute(arguments: list[str]) -> int:
     except Failure as error:
         log.error("%s", error)
         return error.exit_status
+    except OverrideParseException as error:
+        log.error("%s", unreadable(error))
+        return UsageError.exit_status
     except (HydraException, OmegaConfBaseException) as error:
         extra = isinstance(error, MissingConfigException) and missing_extra(
             str(error).split("\n")[0]
@@ -84,6 +88,16 @@ def complete(arguments: list[str]) -> None:
             return
         os.environ["COMP_LINE"] = f"{command} {rest}"
     dispatch(["train", *arguments])
+
+
+def unreadable(error: OverrideParseException) -> str:
+    """Hydra's grammar takes no accents or brackets outside quotes, and does not say so."""
+    key, equals, value = error.override.partition("=")
+    reason = shorten(str(error).partition("See https")[0])
+    if not equals or '"' in value:
+        return reason
+    quoted = shlex.quote(f'{key}="{value}"')
+    return f"{reason}\nIf the value is text, write: {quoted}"
 
 
 def shorten(message: str) -> str:
