@@ -40,6 +40,7 @@ def freeze_imports() -> None:
     """
     triton = getattr(sys.modules.get("triton"), "__version__", "0")
     if Version(triton) < Version("3.9"):  # later ones list each object that was not freed
+        gc.collect()  # dead tracebacks would keep their callers' variables for ever
         gc.freeze()
 
 
