@@ -92,8 +92,7 @@ def trained(cli, config, overrides="", folder="run", status=0):
 @pytest.fixture(autouse=True)
 def no_chart(monkeypatch):
     """It would take most of these tests' time."""
-    monkeypatch.setattr("losslab.plots.style.save_figure", lambda *_: None)
-    monkeypatch.setattr("losslab.plots.curves.loss_figure", lambda *_, **__: None)
+    monkeypatch.setattr("losslab.callbacks.LossChart.draw", lambda *_: None)
 
 
 class Recorder(DummyLogger):

@@ -3,6 +3,7 @@
 import copy
 import subprocess
 import sys
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -198,12 +199,13 @@ def test_each_validation_loader_has_its_own_mean():
     assert [metrics[f"val/loss/dataloader_idx_{n}"] for n in (0, 1)] == pytest.approx([4, 9])
 
 
-def test_a_tiny_model_gets_one_thread_and_the_next_job_gets_them_back():
-    before = torch.get_num_threads()
+def test_a_tiny_model_gets_one_thread_and_the_next_job_gets_them_back(request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(2)
     with threads_for(SimpleNamespace(single_threaded=True)):
         assert torch.get_num_threads() == 1
     with threads_for(object()):
-        assert torch.get_num_threads() == before
+        assert torch.get_num_threads() == 2
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
