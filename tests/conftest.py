@@ -29,7 +29,7 @@ def untuned():
     """The command line's process-wide settings are for the tests that start a real process."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("losslab.engine.build.flush_denormals", lambda: None)
-        patch.setattr("losslab.engine.build.freeze_imports", lambda: None)
+        patch.setattr("losslab.engine.make.freeze_imports", lambda: None)
         yield
 
 

@@ -13,7 +13,7 @@ from losslab.config.arguments import all_parameters, check_arguments, parameters
 from losslab.data.info import DataInfo
 from losslab.data.splits import SplitData
 from losslab.engine.make import make, target_of
-from losslab.engine.speed import flush_denormals, freeze_imports
+from losslab.engine.speed import flush_denormals
 from losslab.errors import UsageError, require
 from losslab.loop.random_state import seed_all
 from losslab.models import OptimizerConfig
@@ -21,7 +21,6 @@ from losslab.models.supervised import Supervised
 
 
 def build_data(config: Config) -> LightningDataModule:
-    freeze_imports()
     flush_denormals()
     seed_all(config["seed"])
     offered = {}

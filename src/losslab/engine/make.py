@@ -12,12 +12,14 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from losslab.config import Config
 from losslab.config.arguments import all_parameters, check_arguments
 from losslab.engine.lightning_alias import alias_lightning
+from losslab.engine.speed import freeze_imports
 from losslab.errors import UsageError, missing_extra, require
 
 
 def target_of(section: str, node: Config) -> Callable[..., Any]:
     require(isinstance(node, dict) and "_target_" in node, f"{section}._target_ is missing")
     alias_lightning()
+    freeze_imports()
     try:
         return get_object(node["_target_"])
     except (ImportError, ValueError) as error:
