@@ -7,6 +7,7 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
+from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf.errors import OmegaConfBaseException
 
@@ -96,7 +97,7 @@ def unreadable(error: OverrideParseException) -> str:
     reason = shorten(str(error).partition("See https")[0])
     if not equals or '"' in value:
         return reason
-    quoted = shlex.quote(f'{key}="{value}"')
+    quoted = shlex.quote(f"{key}={QuotedString(value, Quote.double).with_quotes()}")
     return f"{reason}\nIf the value is text, write: {quoted}"
 
 
