@@ -215,8 +215,9 @@ class UsesTheTest(pl.Callback):
 
 class LeavesAFileOpen(pl.Callback):
     def leave_open(self, trainer, name):
-        vars(self)[name] = trainer, file = trainer, Path(name).open("a")  # noqa: SIM115
+        file = Path(name).open("a")  # noqa: SIM115
         file.write("kept ")
+        setattr(self, name, (trainer, file))  # in a cycle, as the trainer holds this callback
 
     def on_fit_end(self, trainer, module):
         self.leave_open(trainer, "fit")
