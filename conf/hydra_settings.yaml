@@ -6,7 +6,7 @@ hydra:
   output_subdir: null  # Hydra would write .hydra/ before the folder is known to be free
   callbacks:
     folder:
-      _target_: losslab.commands.sweeps.OpenFolder
+      _target_: losslab.sweeps.command.OpenFolder
   help:
     template: |
       usage: ${program:} train [experiment=NAME] [GROUP=OPTION...] [KEY=VALUE...]

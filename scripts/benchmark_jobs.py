@@ -20,7 +20,7 @@ for count in (20, 200):
     for n in range(count): shutil.copytree(sys.argv[1], f"{sys.argv[1]}-{count}/{n}")"""
 
 
-def make_pictures(folder: Path, count: int, size: tuple[int, int]) -> None:
+def make_images(folder: Path, count: int, size: tuple[int, int]) -> None:
     """JPEG files with detail at two scales."""
     random = np.random.default_rng(0)
     for split, number in (("train", count), ("val", 128)):
@@ -38,8 +38,8 @@ def make_table(path: Path, rows: int) -> None:
     np.savetxt(path, table, "%.4f", ",", header=",".join("abcdefghijy"), comments="")
 
 
-SMALL = {"small": partial(make_pictures, count=10_000, size=(28, 28))}
-PHOTOS = {"photos": partial(make_pictures, count=1280, size=(500, 375))}  # typical of ImageNet
+SMALL = {"small": partial(make_images, count=10_000, size=(28, 28))}
+PHOTOS = {"photos": partial(make_images, count=1280, size=(500, 375))}  # typical of ImageNet
 INPUTS = {
     "verbs": SMALL,
     "images": SMALL,

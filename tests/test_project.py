@@ -10,11 +10,11 @@ from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, TESTS, TOY, Sandbox, make_pictures, snapshot
+from helpers import ROOT, SUPPORT, TOY, Sandbox, make_images, snapshot
 
-from losslab.commands import VERBS
 from losslab.config import PACKAGE
 from losslab.runs.folder import Run
+from losslab.verbs import VERBS
 
 # Each may import only those before it.
 LAYERS = "errors console analysis files config data runs plots models loop callbacks engine checks search commands cli __main__".split()  # noqa: SIM905
@@ -149,8 +149,8 @@ def test_training_needs_no_posix_module_and_no_fork():
         "from losslab.data.batches import START_METHOD; assert START_METHOD == 'spawn';"
         "runpy.run_module('losslab', run_name='__main__')"
     )
-    make_pictures(Path("pictures"))
+    make_images(Path("pictures"))
     line = f"train {TOY} data=image_folder data.root=pictures data.size=8 data.num_workers=1"
-    environment = os.environ | {"PYTHONPATH": str(TESTS)}
+    environment = os.environ | {"PYTHONPATH": str(SUPPORT)}
     command = [sys.executable, "-c", program, *shlex.split(line), "trainer.max_epochs=1"]
     subprocess.run(command, env=environment, check=True)

@@ -1,4 +1,4 @@
-_target_: losslab.data.idx.IdxData
+_target_: losslab.images.idx.IdxData
 data_dir: ${paths.data}
 size: 28
 channels: 1

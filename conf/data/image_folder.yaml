@@ -1,4 +1,4 @@
-_target_: losslab.data.image_folder.ImageFolderData
+_target_: losslab.images.folder.ImageFolderData
 root: ???  # a folder for each class, with or without train/, val/ and test/ above them
 size: 64
 crop: false  # true takes each picture's middle square, and false stretches it to one

@@ -1,4 +1,4 @@
-_target_: losslab.data.table.TableData
+_target_: losslab.tables.data.TableData
 file: ???  # CSV
 target: ???  # a column, or a list of numeric ones
 task: null  # classification or regression; null goes by the target's values

@@ -1,4 +1,4 @@
-_target_: losslab.models.pretrained.Pretrained
+_target_: losslab.images.pretrained.Pretrained
 name: resnet18.a1_in1k  # any of timm's
 pretrained: true  # from the Hugging Face hub; or a file of weights, or false
 freeze_epochs: 0  # in which only the new last layer trains

@@ -1,4 +1,4 @@
-_target_: losslab.models.table.table_mlp
+_target_: losslab.tables.model.table_mlp
 hidden: [256, 128]
 dropout: 0.1
 waves: 16  # learnt sine waves of each numeric column; 0 is a plain MLP

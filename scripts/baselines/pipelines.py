@@ -15,8 +15,8 @@ if kind == "tutorial":
     )
     loader = DataLoader(pictures, 32, shuffle=True, num_workers=2)
 else:
-    from losslab.data.image_folder import ImageFolderData
-    from losslab.engine.speed import tune_memory
+    from losslab.images.folder import ImageFolderData
+    from losslab.process.speed import tune_memory
 
     tune_memory()  # as the command line does
     augment = v2.Compose([v2.RandomResizedCrop(224, (0.5, 1)), v2.RandomHorizontalFlip()])

@@ -38,6 +38,6 @@ class OptunaSweeper(Sweeper):
         )
 
     def sweep(self, arguments: list[str]) -> None:
-        from losslab.search.trials import search
+        from losslab.sweeps.search.trials import search
 
         search(self, arguments)

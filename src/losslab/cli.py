@@ -11,19 +11,19 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf.errors import OmegaConfBaseException
 
-from losslab.commands import VERBS
 from losslab.console import program, set_up_logging
-from losslab.engine import signals, slurm
-from losslab.engine.environment import is_rank_zero
-from losslab.engine.speed import tune_memory
 from losslab.errors import Failure, Requeue, UsageError, missing_extra
+from losslab.process import signals, slurm
+from losslab.process.environment import is_rank_zero
+from losslab.process.speed import tune_memory
+from losslab.verbs import VERBS
 
 log = logging.getLogger(__name__)
 
 
 def usage() -> str:
     name = program()
-    verbs = [f"  {name} {f'{verb} {takes}':<40}{does}" for verb, (takes, does) in VERBS.items()]
+    verbs = [f"  {name} {f'{verb} {takes}':<40}{does}" for verb, (_, takes, does) in VERBS.items()]
     completion = f'Bash completion: eval "$({name} -sc install=bash)"'
     return "\n".join(["usage:", *verbs, "", "Each verb has its own --help.", completion])
 
@@ -73,7 +73,7 @@ def dispatch(arguments: list[str]) -> None:
     elif verb in ("-sc", "--shell-completion"):
         complete(arguments)
     elif verb in VERBS:
-        import_module(f"losslab.commands.{verb}").main(rest)
+        import_module(f"losslab.{VERBS[verb].module}").main(rest)
     else:
         raise UsageError((f"unknown verb {verb!r}\n" if verb else "a verb is needed\n") + usage())
 

@@ -1,11 +1,43 @@
-from argparse import ArgumentParser
+"""The verbs of the command line, and the argument parser that most of them start from."""
 
-from losslab.commands import VERBS
+from argparse import ArgumentParser
+from typing import NamedTuple
+
 from losslab.console import program
 
 
+class Verb(NamedTuple):
+    module: str  # has `main(arguments)`, and is imported only when the verb is used
+    usage: str
+    summary: str
+
+
+VERBS = {
+    "train": Verb(
+        "training.train", "[experiment=NAME] [KEY=VALUE...]", "train and test; -m sweeps"
+    ),
+    "check": Verb(
+        "check.command", "[--json] [train's arguments]", "look for causes of bad training"
+    ),
+    "resume": Verb(
+        "training.resume", "RUN|SWEEP [KEY=VALUE...]", "continue a run or a sweep in its folder"
+    ),
+    "evaluate": Verb(
+        "inference.evaluate", "RUN [KEY=VALUE...]", "test metrics of the best checkpoint"
+    ),
+    "predict": Verb("inference.predict", "RUN FILE...", "predictions as CSV on standard output"),
+    "export": Verb(
+        "inference.export", "RUN [--format pt2|onnx]", "save the model for use elsewhere"
+    ),
+    "surface": Verb("inference.surface", "RUN", "draw the loss around the best weights"),
+    "report": Verb(
+        "compare.report", "PATH... [--json] [--out DIR]", "rank runs and read their curves"
+    ),
+}
+
+
 def parser_for(verb: str, takes_run: bool = True, takes_overrides: bool = False) -> ArgumentParser:
-    parser = ArgumentParser(f"{program()} {verb}", description=VERBS[verb][1])
+    parser = ArgumentParser(f"{program()} {verb}", description=VERBS[verb].summary)
     if takes_run:
         parser.add_argument("run", metavar="RUN", help="a run's folder")
     if takes_overrides:

@@ -2,7 +2,7 @@ import json
 from pathlib import Path
 
 import pytest
-from helpers import TOY, make_pictures
+from helpers import TOY, make_images
 from patients import PROGRAMS
 
 from losslab.runs.folder import Run
@@ -49,8 +49,8 @@ def test_an_endless_stream_and_a_gan_are_checked_as_far_as_they_can_be(cli):
 
 
 def test_a_test_folder_is_not_read(cli, tmp_path):
-    make_pictures(tmp_path / "pictures/train")
-    make_pictures(tmp_path / "pictures/test", count=1)
+    make_images(tmp_path / "pictures/train")
+    make_images(tmp_path / "pictures/test", count=1)
     Path("pictures/test/dark/0.png").write_text("no picture")
     assert "no findings" in cli(f"check {TOY} data=image_folder data.root=pictures").out
 

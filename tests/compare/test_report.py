@@ -9,9 +9,9 @@ import pytest
 from helpers import TOY, snapshot
 from torch.utils.tensorboard import SummaryWriter
 
+from losslab.compare.foreign.rows import read_records
 from losslab.errors import Failure
 from losslab.runs.folder import Run
-from losslab.runs.foreign.rows import read_records
 
 EXPECTED = [
     {"epoch": 0, "train/loss": 1.5, "val/loss": 1.25},

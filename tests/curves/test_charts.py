@@ -5,10 +5,10 @@ import pytorch_lightning as pl
 from helpers import column
 from toy import PlainData, PlainModule
 
-from losslab.analysis.history import Monitor, axis_of
 from losslab.callbacks import Checkpoints, History, LossChart, StepDecay
-from losslab.plots.curves import loss_figure
-from losslab.plots.style import literal, save_figure
+from losslab.curves.chart import loss_figure
+from losslab.curves.history import Monitor, axis_of
+from losslab.curves.style import literal, save_figure
 from losslab.runs.folder import Run
 
 
@@ -92,5 +92,5 @@ def test_the_monitored_metric_and_each_groups_rate_are_drawn():
 
 
 def test_a_name_in_a_script_that_no_font_has_is_spelt_in_latin_letters(monkeypatch):
-    monkeypatch.setattr("losslab.plots.style.find_font", lambda character: character != "猫")
+    monkeypatch.setattr("losslab.curves.style.find_font", lambda character: character != "猫")
     assert literal("кот 猫") == "кот Mao"

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from losslab.analysis.findings import diagnose, too_short
+from losslab.curves.findings import diagnose, too_short
 
 
 def kinds(train, val, accuracy=None):

@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import make_pictures, released
+from helpers import make_images, released
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from losslab.data.memory import Memory
+from losslab.data.seen import SeenSamples
 from losslab.data.splits import Pool, SplitData, stratified_order
 from losslab.runs.folder import Run
 
@@ -26,12 +26,12 @@ PICTURES = "data=image_folder data.root=pictures data.num_workers=0 trainer.max_
 def split(ids, memory=None, groups=None, **settings):
     data, ids = SplitData(**settings), np.array(ids, dtype=np.uint64)
     data.pool = Pool((ids % 3).astype(int), ids, groups=groups)
-    data.memory = memory or Memory()
+    data.seen = memory or SeenSamples()
     return {name: set(ids[part].tolist()) for name, part in data.splits.items()}, data
 
 
-def memory_of(data, is_own=True):
-    return replace(data.memory.merged(data.pool.memory_of(data.splits)), is_own=is_own)
+def seen_by(data, is_own=True):
+    return replace(data.seen.merged(data.pool.seen_by(data.splits)), is_own=is_own)
 
 
 @given(st.integers(20, 90), SEEDS)
@@ -70,9 +70,7 @@ def test_folds_validate_each_group_once(groups, seed, folds):
 )
 def test_new_samples_join_without_moving_old_ones(count, more, seed, is_own, settings):
     before, data = split(range(count), **settings)
-    after, _ = split(
-        range(count + more)[::-1], memory_of(data, is_own), split_seed=seed, **settings
-    )
+    after, _ = split(range(count + more)[::-1], seen_by(data, is_own), split_seed=seed, **settings)
     assert all(before[name] <= after[name] for name in before)
 
 
@@ -84,7 +82,7 @@ def test_new_samples_join_without_moving_old_ones(count, more, seed, is_own, set
 )
 def test_no_other_settings_bring_seen_samples_into_a_score(ids, other_ids, seed, settings):
     before, data = split(ids)
-    after, _ = split(other_ids, memory_of(data, is_own=False), split_seed=seed, **settings)
+    after, _ = split(other_ids, seen_by(data, is_own=False), split_seed=seed, **settings)
     assert (
         not after["test"] & (before["train"] | before["val"]) and not after["val"] & before["train"]
     )
@@ -103,7 +101,7 @@ def add_a_picture(name="pictures/dark/a.png"):
 
 
 def test_a_run_and_those_that_start_from_it_keep_its_test_set(cli, train, tmp_path):
-    make_pictures(tmp_path / "pictures", count=20)
+    make_images(tmp_path / "pictures", count=20)
     train(PICTURES)
     test = scored(cli, "run")
     assert len(test) == 4 and scored(cli, "run data.split_seed=1") == test
@@ -119,8 +117,8 @@ def test_a_run_and_those_that_start_from_it_keep_its_test_set(cli, train, tmp_pa
 
 
 def test_where_train_and_test_overlap_the_copies_are_counted_and_left_out(cli, train, tmp_path):
-    make_pictures(tmp_path / "pictures/train")
-    make_pictures(tmp_path / "pictures/test", count=2, seed=1)
+    make_images(tmp_path / "pictures/train")
+    make_images(tmp_path / "pictures/test", count=2, seed=1)
     for index in range(3):  # in another format, too
         Image.open(f"pictures/train/dark/{index}.png").save(f"pictures/test/dark/copy{index}.bmp")
     assert "3 of 7 test samples are left out" in train(PICTURES).output.err
@@ -128,7 +126,7 @@ def test_where_train_and_test_overlap_the_copies_are_counted_and_left_out(cli, t
 
 
 def test_a_class_of_one_sample_and_an_empty_split_are_named(train, tmp_path):
-    make_pictures(tmp_path / "pictures")
+    make_images(tmp_path / "pictures")
     assert "train split is empty" in train(f"{PICTURES} data.val_size=0.9", status=2).output.err
     Path("pictures/rare").mkdir()
     add_a_picture("pictures/rare/a.png")
@@ -157,7 +155,7 @@ def test_evaluate_says_when_it_does_not_reproduce_the_score(cli, classifier, mon
 
 @pytest.mark.slow
 def test_a_released_runs_split_is_drawn_again_or_the_score_is_refused(cli, tmp_path):
-    make_pictures(tmp_path / "pictures", count=20)
+    make_images(tmp_path / "pictures", count=20)
     line = "train experiment=mnist data=image_folder data.root=pictures trainer.max_epochs=1"
     old = "model._target_=toy_of_old.Net data.size=8 data.num_workers=0 hydra.run.dir=old"
     Path("toy_of_old.py").write_text(

@@ -13,8 +13,8 @@ from helpers import assert_a_released_run_opens
 from PIL import Image, ImageDraw, ImageOps
 from torchvision.datasets import MNIST
 
-from losslab.data.idx import IdxData
 from losslab.errors import Failure
+from losslab.images.idx import IdxData
 from losslab_examples.mnist.data import MNISTData
 from losslab_examples.mnist.model import MnistCNN
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import assert_same_training, column, make_pictures, weights
+from helpers import assert_same_training, column, make_images, weights
 
 timm = pytest.importorskip("timm")
 NAME = "test_resnet.r160_in1k"
@@ -15,7 +15,7 @@ FINETUNE = (
 
 @pytest.fixture(autouse=True)
 def pretrained(isolated, tmp_path):
-    make_pictures(tmp_path / "pictures")
+    make_images(tmp_path / "pictures")
     torch.manual_seed(5)
     torch.save(state := timm.create_model(NAME).state_dict(), "net.pth")
     return state

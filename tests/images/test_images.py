@@ -5,17 +5,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import make_pictures
+from helpers import make_images
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from torch.utils.data import DataLoader, TensorDataset
 
 from losslab.data.batches import FullBatch, Samples, batches
-from losslab.data.image_folder import ImageFolderData
-from losslab.data.pictures import open_picture, survey, to_pixels
 from losslab.data.splits import stratified_order
 from losslab.errors import UsageError
+from losslab.images.decoding import open_image, survey, to_pixels
+from losslab.images.folder import ImageFolderData
 
 
 def test_a_split_keeps_the_class_proportions():
@@ -55,8 +55,8 @@ def files_of(data, split):
 
 
 def test_class_folders_are_split_by_the_split_seed_alone(tmp_path):
-    root = make_pictures(tmp_path / "pictures", classes=("car", "train"))
-    make_pictures(root, classes=(".hidden",))
+    root = make_images(tmp_path / "pictures", classes=("car", "train"))
+    make_images(root, classes=(".hidden",))
     (root / "car" / "._0.png").write_text("a resource fork")
     (root / "car" / "notes.txt").write_text("not a picture")
     data = ImageFolderData(str(root))
@@ -69,11 +69,11 @@ def test_class_folders_are_split_by_the_split_seed_alone(tmp_path):
 
 
 def test_given_splits_are_kept_and_must_agree_on_classes(tmp_path):
-    make_pictures(tmp_path / "Train")
-    make_pictures(tmp_path / "valid", count=3, seed=1)
+    make_images(tmp_path / "Train")
+    make_images(tmp_path / "valid", count=3, seed=1)
     data = ImageFolderData(str(tmp_path))
     assert [len(data.samples(split)) for split in ("train", "val", "test")] == [20, 6, 0]
-    make_pictures(tmp_path / "test", classes=("dark", "grey"))
+    make_images(tmp_path / "test", classes=("dark", "grey"))
     with pytest.raises(UsageError, match="grey, light"):
         ImageFolderData(str(tmp_path)).samples("test")
 
@@ -93,7 +93,7 @@ def test_given_splits_are_kept_and_must_agree_on_classes(tmp_path):
 )
 def test_ordinary_pictures_keep_their_colour(image, name, expected):
     image.save(name)
-    pixels = to_pixels(open_picture(name, 4, "full"), 4, 3)
+    pixels = to_pixels(open_image(name, 4, "full"), 4, 3)
     assert pixels.shape == (3, 4, 4)
     assert pixels[:, 2, 2].tolist() == pytest.approx(expected, abs=2)
 
@@ -128,7 +128,7 @@ def test_pictures_within_the_budget_are_decoded_once_also_by_workers(tmp_path, c
                 file.write(".")
             return super().read(path)
 
-    root = str(make_pictures(tmp_path / "pictures"))
+    root = str(make_images(tmp_path / "pictures"))
     loader = Counting(root, cache_mb=cache_mb, size=8, batch_size=4, num_workers=2).loader("train")
     first, second = (torch.cat([x for x, _ in loader]).unique(dim=0) for _ in range(2))
     assert torch.equal(first, second) and len(Path("reads").read_text()) == 16 + again
@@ -138,7 +138,7 @@ def test_augmentation_is_drawn_for_each_picture_and_only_in_training(tmp_path):
     def brighten(picture):
         return torch.full_like(picture, int(torch.randint(256, ())))
 
-    root = str(make_pictures(tmp_path / "pictures"))
+    root = str(make_images(tmp_path / "pictures"))
     plain, data = (ImageFolderData(root, size=8, augment=each) for each in (None, brighten))
     [(x, _)] = data.loader("train")
     assert len(x.unique()) > 10 and all(len(picture.unique()) == 1 for picture in x)
@@ -153,7 +153,7 @@ def test_a_shipped_augmentation_changes_training_on_any_pictures(train, classifi
 
 
 def test_a_format_that_is_left_out_is_named(train, tmp_path):
-    make_pictures(tmp_path / "pictures")
+    make_images(tmp_path / "pictures")
     Path("pictures/dark/scan.DCM").touch()
     assert "1 .dcm" in train("data=image_folder data.root=pictures data.num_workers=0").output.err
 
@@ -164,12 +164,12 @@ def test_a_rotated_photo_is_turned_upright():
     Image.fromarray(np.repeat([[255] * 8 + [0] * 8], 16, 0).astype(np.uint8)).save(
         "a.jpg", exif=exif
     )
-    pixels = to_pixels(open_picture("a.jpg", 16), 16, 1)[0]
+    pixels = to_pixels(open_image("a.jpg", 16), 16, 1)[0]
     assert pixels[0].min() > 240 and pixels[-1].max() < 15
 
 
 def test_an_unreadable_picture_is_named_in_one_line(train, tmp_path):
-    make_pictures(tmp_path / "pictures")
+    make_images(tmp_path / "pictures")
     Path("pictures/dark/3.png").write_bytes(b"not a picture")
     error = train("data=image_folder data.root=pictures", status=1).output.err
     assert "dark/3.png" in error.splitlines()[-1] and "Traceback" not in error
@@ -185,5 +185,5 @@ def test_twelve_bit_colour_keeps_its_levels(tmp_path):
     framed = (struct.pack(">I", len(c) - 4) + c + struct.pack(">I", zlib.crc32(c)) for c in chunks)
     (tmp_path / "deep.png").write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(framed))
     assert survey("deep.png")[1] == pytest.approx(np.percentile(values, [0.1, 99.9]))
-    picture = open_picture("deep.png", 9, [0, 4095])
+    picture = open_image("deep.png", 9, [0, 4095])
     assert np.array_equal(picture, (values.astype(float) * (255 / 4095)).round())

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import TOY, events, make_pictures, snapshot, weights
+from helpers import TOY, events, make_images, snapshot, weights
 from PIL import Image
-from toy import ToyClassifier, noisy_pictures
+from toy import ToyClassifier, noisy_images
 
-from losslab.engine.loss_surface import direction
+from losslab.inference.loss_surface import direction
 
 
 def rows_of(text):
@@ -29,7 +29,7 @@ def test_evaluate_reproduces_the_test_metrics_and_only_adds_files(cli, classifie
 
 
 def test_evaluate_on_other_pictures_takes_them_all(cli, classifier, tmp_path):
-    make_pictures(tmp_path / "other", classes=("ant", "bee", "cat"), count=5)
+    make_images(tmp_path / "other", classes=("ant", "bee", "cat"), count=5)
     assert "15 samples" in cli("evaluate classifier data=image_folder data.root=other").err
     Path("other/cat").rename("other/cow")
     assert "cow" in cli("evaluate classifier data=image_folder data.root=other", status=2).err
@@ -37,7 +37,7 @@ def test_evaluate_on_other_pictures_takes_them_all(cli, classifier, tmp_path):
 
 
 def test_predict_labels_pictures_as_the_model_does(cli, classifier):
-    pixels, _ = noisy_pictures(4, seed=5)
+    pixels, _ = noisy_images(4, seed=5)
     Path("pictures").mkdir()
     for index, picture in enumerate(pixels):
         Image.fromarray(picture[0].numpy()).save(f"pictures/{index}, a.PNG")
@@ -52,7 +52,7 @@ def test_predict_labels_pictures_as_the_model_does(cli, classifier):
 
 
 def test_predict_and_export_need_no_training_data(cli, train, tmp_path):
-    make_pictures(tmp_path / "pictures", classes=("=1+1", "@${x}"))
+    make_images(tmp_path / "pictures", classes=("=1+1", "@${x}"))
     train("data=image_folder data.root=pictures data.num_workers=0 trainer.max_epochs=10")
     shutil.copy("pictures/=1+1/0.png", "one.png")
     shutil.rmtree("pictures")

@@ -9,7 +9,7 @@ import pytest
 import pytorch_lightning as pl
 import torch
 import yaml
-from helpers import QUIET, assert_same_training, column, finish, scalars, start, weights
+from helpers import QUIET, SUPPORT, assert_same_training, column, finish, scalars, start, weights
 from hydra.utils import instantiate
 from programs import LOADERS
 from pytorch_lightning.loggers.logger import DummyLogger
@@ -317,7 +317,7 @@ def test_data_may_learn_its_classes_in_setup(cli):
 
 @pytest.mark.slow
 def test_code_written_for_the_lightning_package_trains_the_same(cli, monkeypatch):
-    source = Path(__file__).with_name("programs.py").read_text()
+    source = (SUPPORT / "programs.py").read_text()
     source = source.replace("import pytorch_lightning as pl", "import lightning as pl")
     Path("unified.py").write_text(
         source.replace("from pytorch_lightning", "from lightning.pytorch")

@@ -15,13 +15,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
-from toy import noisy_pictures, table
+from toy import noisy_images, table
 
 from losslab.data.batches import Samples, batches
-from losslab.engine.speed import threads_for
 from losslab.models import Classifier, Regressor
 from losslab.models.layers import Dense
 from losslab.models.optimizers import make_optimizer
+from losslab.process.speed import threads_for
 
 FUSED = {"_target_": "torch.optim.Adam", "eps": 1e-3, "fused": True}
 
@@ -76,7 +76,7 @@ class Exports(Net):
 
 def fitted(kind, optimizer, **settings):
     torch.manual_seed(0)
-    model, (x, y) = kind(optimizer), noisy_pictures(64, seed=0)
+    model, (x, y) = kind(optimizer), noisy_images(64, seed=0)
     trainer = pl.Trainer(max_epochs=3, **QUIET, **settings)
     trainer.fit(model, batches(Samples(x / 255, y), 32))
     return model.state_dict()
@@ -95,7 +95,7 @@ def test_fused_sgd_takes_a_layer_that_is_unfrozen_later():
 
 def test_the_defaults_give_a_bare_loops_bits():
     torch.manual_seed(0)
-    net, (x, y) = Net().net, noisy_pictures(64, seed=0)
+    net, (x, y) = Net().net, noisy_images(64, seed=0)
     optimizer = torch.optim.Adam(net.parameters())
     for rows in [slice(32), slice(32, 64)] * 3:
         optimizer.zero_grad()
@@ -212,7 +212,7 @@ def test_a_tiny_model_gets_one_thread_and_the_next_job_gets_them_back(request):
 def test_the_allocator_reserves_nothing_and_gives_large_blocks_back():
     program = """
 import re
-from losslab.engine.speed import tune_memory
+from losslab.process.speed import tune_memory
 def size(): return int(re.search(r"VmSize:\\s*(\\d+)", open("/proc/self/status").read())[1]) >> 10
 before = size()
 tune_memory()

@@ -17,9 +17,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from losslab.runs.folder import Run
 
-TESTS = Path(__file__).parent
-ROOT = TESTS.parent
-TOY = f"--config-dir {shlex.quote(str(TESTS / 'conf'))} experiment=toy"
+SUPPORT = Path(__file__).parent
+ROOT = SUPPORT.parents[1]
+TOY = f"--config-dir {shlex.quote(str(SUPPORT / 'conf'))} experiment=toy"
 QUIET = {"accelerator": "cpu"} | dict.fromkeys(
     ["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False
 )
@@ -29,7 +29,7 @@ CRASH = "+callbacks.crash._target_=toy.Crash +callbacks.crash.epoch=2"
 
 def start(line, launcher=(), **options):
     """`losslab LINE` as a process of its own."""
-    paths = os.pathsep.join(filter(None, [str(TESTS), os.environ.get("PYTHONPATH")]))
+    paths = os.pathsep.join(filter(None, [str(SUPPORT), os.environ.get("PYTHONPATH")]))
     return subprocess.Popen(
         [sys.executable, *launcher, "-m", "losslab", *shlex.split(line)],
         env=os.environ | {"PYTHONPATH": paths},
@@ -97,7 +97,7 @@ def strict_json(text):
     return json.loads(text, parse_constant=refuse)
 
 
-def make_pictures(root, classes=("dark", "light"), count=10, seed=0):
+def make_images(root, classes=("dark", "light"), count=10, seed=0):
     random = np.random.default_rng(seed)
     for label, name in enumerate(classes):
         (root / name).mkdir(parents=True)
@@ -168,7 +168,7 @@ def released(folder, *lines):
         "import sys, shlex, losslab.cli; assert sys.argv[1] in losslab.__file__;"
         "sys.exit(max([losslab.cli.execute(shlex.split(line)) for line in sys.argv[2:]]))"
     )
-    environment = os.environ | {"PYTHONPATH": f"{folder / 'src'}{os.pathsep}{TESTS}"}
+    environment = os.environ | {"PYTHONPATH": f"{folder / 'src'}{os.pathsep}{SUPPORT}"}
     subprocess.run([sys.executable, "-c", program, folder, *lines], env=environment, check=True)
 
 

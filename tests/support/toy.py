@@ -14,7 +14,7 @@ from losslab.data.images import ImageData
 from losslab.models import Classifier, Regressor
 
 
-def noisy_pictures(count, seed):
+def noisy_images(count, seed):
     """Class k is brighter in row k."""
     generator = torch.Generator().manual_seed(seed)
     labels = torch.arange(count) % 3
@@ -23,12 +23,12 @@ def noisy_pictures(count, seed):
     return pixels, labels
 
 
-class ToyPictures(ImageData):
+class ToyImages(ImageData):
     classes = ("ant", "bee", "cat")
 
     def samples(self, split):
         count, seed = {"train": (50, 0), "val": (21, 1), "test": (17, 2)}[split]
-        return Samples(*noisy_pictures(count, seed), self.to_input)
+        return Samples(*noisy_images(count, seed), self.to_input)
 
 
 class ToyClassifier(Classifier):

@@ -10,7 +10,7 @@ from PIL import Image
 from tensorboard.plugins.hparams.api_pb2 import STATUS_FAILURE, STATUS_SUCCESS
 from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 
-from losslab.analysis.summary import Record, rank
+from losslab.compare.summary import Record, rank
 from losslab.runs.folder import Run
 
 STOP = "+callbacks.stop._target_=toy.Stop"

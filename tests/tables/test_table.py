@@ -10,8 +10,8 @@ import pytest
 import torch
 from helpers import assert_same_training
 
-from losslab.data.table import TableData
 from losslab.errors import Failure
+from losslab.tables.data import TableData
 
 TABLE = "experiment=table data.file=t.csv trainer=cpu model.hidden=[32] trainer.max_epochs=3"
 
@@ -199,14 +199,14 @@ def test_the_target_cannot_be_kept_as_an_input():
 @pytest.mark.parametrize("change", [{"keep": "id"}, {"ignore": "owner"}])
 def test_the_inputs_of_a_runs_weights_cannot_change(change):
     table = data(**change)
-    table.memory.fitted = data().fitted
+    table.seen.fitted = data().fitted
     with pytest.raises(Failure, match="the run's weights"):
         _ = table.inputs
 
 
 def test_a_task_that_the_runs_weights_lack_is_refused():
     table = data("owner", task="classification")
-    table.memory.fitted = data("owner").fitted
+    table.seen.fitted = data("owner").fitted
     with pytest.raises(Failure, match="weights are for regression"):
         _ = table.labelled
 

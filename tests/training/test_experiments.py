@@ -3,15 +3,15 @@
 import itertools
 
 import pytest
-from helpers import column, make_pictures
+from helpers import column, make_images
 from hydra import compose, initialize_config_dir
 
 from losslab.config import CONF
 from losslab.config.settings import check, resolve
 from losslab.data.info import DataInfo
-from losslab.engine import build
-from losslab.engine.trainers import build_trainer
 from losslab.runs.folder import Run
+from losslab.training import build
+from losslab.training.trainers import build_trainer
 
 
 def options(group):
@@ -27,7 +27,7 @@ def small(tmp_path, *overrides):
     """Adds generated pictures where a folder is required, and narrows a wide model."""
     config, extra = composed(*overrides), []
     if config["data"].get("root") == "???":
-        extra.append(f"data.root={make_pictures(tmp_path / 'pictures')}")
+        extra.append(f"data.root={make_images(tmp_path / 'pictures')}")
     if config["data"].get("target") == "???":
         tmp_path.mkdir(exist_ok=True)
         (tmp_path / "table.csv").write_text(

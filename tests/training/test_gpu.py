@@ -3,7 +3,7 @@ import json
 import pytest
 import torch
 from helpers import CRASH, column
-from toy import ToyClassifier, ToyPictures
+from toy import ToyClassifier, ToyImages
 
 from losslab.data.batches import Samples, batches
 
@@ -30,7 +30,7 @@ def test_a_run_trains_resumes_and_evaluates_on_the_gpu(cli, train, overrides):
 
 
 def test_batching_and_stepping_never_wait_for_the_gpu():
-    model, samples = ToyClassifier([1, 8, 8], 3).cuda(), ToyPictures(size=8).samples("train")
+    model, samples = ToyClassifier([1, 8, 8], 3).cuda(), ToyImages(size=8).samples("train")
     loader = batches(
         Samples(samples.x.cuda(), samples.y.cuda(), samples.transform), 8, shuffle=True
     )

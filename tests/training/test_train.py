@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from helpers import CRASH, TOY, column, events, scalars, snapshot, strict_json, weights
-from toy import PlainModule, ToyClassifier, ToyPictures, table
+from toy import PlainModule, ToyClassifier, ToyImages, table
 
 from losslab.runs.folder import Run
 
@@ -34,7 +34,7 @@ def test_the_test_metrics_are_the_best_checkpoints_and_last_is_the_last(train):
     assert run.result()["best_epoch"] == torch.load(run.best)["epoch"] == 0
     assert torch.load(run.last)["epoch"] == 2
     model = ToyClassifier.load_from_checkpoint(run.best, map_location="cpu").eval()
-    x, y = next(iter(ToyPictures(size=8, batch_size=99).test_dataloader()))
+    x, y = next(iter(ToyImages(size=8, batch_size=99).test_dataloader()))
     assert run.result()["metrics"]["test/loss"] == pytest.approx(
         F.cross_entropy(model(x), y).item()
     )
@@ -113,7 +113,7 @@ def test_debug_one_batch_takes_one_batch_in_each_stage(cli):
     assert column(run, "step") == [1]
     model = ToyClassifier.load_from_checkpoint(run.best, map_location="cpu").eval()
     for stage in ("val", "test"):
-        x, y = next(iter(ToyPictures(size=8, batch_size=8).loader(stage)))
+        x, y = next(iter(ToyImages(size=8, batch_size=8).loader(stage)))
         expected = F.cross_entropy(model(x), y).item()
         assert run.result()["metrics"][f"{stage}/loss"] == pytest.approx(expected)
 

@@ -1,9 +1,9 @@
 """Lightning callbacks. They write under `trainer.default_root_dir`, and need no Hydra."""
 
-from losslab.callbacks.board import Board, TensorBoard
 from losslab.callbacks.chart import LossChart
 from losslab.callbacks.checkpoints import Checkpoints
 from losslab.callbacks.history import History
+from losslab.callbacks.loggers import Board, TensorBoard
 from losslab.callbacks.progress import Progress
 from losslab.callbacks.reseed import Reseed
 from losslab.callbacks.schedules import Plateau, Schedule, StepDecay

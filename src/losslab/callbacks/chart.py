@@ -2,11 +2,11 @@ import time
 
 from pytorch_lightning import LightningModule, Trainer
 
-from losslab.analysis.history import Row
 from losslab.callbacks.history import HistoryReader
 from losslab.callbacks.window import Steps
-from losslab.plots.curves import loss_figure
-from losslab.plots.style import save_figure
+from losslab.curves.chart import loss_figure
+from losslab.curves.history import Row
+from losslab.curves.style import save_figure
 
 SHARE_OF_TIME = 0.02
 FIRST_DRAWING = 30  # seconds, if there is no row by then

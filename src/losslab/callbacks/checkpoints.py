@@ -12,16 +12,16 @@ from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.callbacks import Checkpoint
 
 from losslab.callbacks.history import History, has_finite_weights
-from losslab.callbacks.stock import (
+from losslab.lightning_patches.loops import BetweenBatches, epoch_loop, out_of_time
+from losslab.lightning_patches.stock_callbacks import (
     finish_epoch,
     keep_clear_of,
     mend_states,
     stopped_early,
     swa_average,
 )
-from losslab.loop.declared import declared
-from losslab.loop.loops import BetweenBatches, epoch_loop, out_of_time
-from losslab.loop.ranks import from_ranks
+from losslab.lightning_patches.typed import typed_trainer
+from losslab.process.ranks import from_ranks
 from losslab.runs.checkpoint_files import (
     duplicate,
     is_default,
@@ -63,7 +63,9 @@ class Checkpoints(BetweenBatches, Checkpoint):  # Lightning calls a Checkpoint a
         self.step = 0  # of last.ckpt
         self.is_resumed = self.ended_an_epoch = self.stopped = self.checked = False
         # After other checkpoint callbacks too, so that their state is final when it is saved.
-        declared(trainer).callbacks = sorted(declared(trainer).callbacks, key=lambda c: c is self)
+        typed_trainer(trainer).callbacks = sorted(
+            typed_trainer(trainer).callbacks, key=lambda c: c is self
+        )
         keep_clear_of(trainer, Run(trainer.default_root_dir))
 
     def on_load_checkpoint(self, trainer: Trainer, module: LightningModule, saved: dict) -> None:

@@ -10,16 +10,16 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 from torch.nn.parameter import is_lazy
 
-from losslab.analysis.history import OTHER_RATE, Axis, Monitor, Row, metrics_of, when
-from losslab.analysis.names import is_validation, usual_names
 from losslab.callbacks.window import LOSS, RETURNED, Steps, Window, values_of
+from losslab.curves.history import OTHER_LR_PREFIX, Axis, Monitor, Row, metrics_of, when
+from losslab.curves.names import is_validation, usual_names
 from losslab.errors import Diverged, UsageError, require
-from losslab.loop.declared import callbacks_of, is_by_step
-from losslab.loop.evaluation import share_evaluation
-from losslab.loop.loops import BetweenBatches, install_loops, out_of_time
-from losslab.loop.ranks import from_ranks, from_replicas
-from losslab.loop.sharded import local
-from losslab.loop.tap import Source
+from losslab.lightning_patches.evaluation import share_evaluation
+from losslab.lightning_patches.log_recorder import Source
+from losslab.lightning_patches.loops import BetweenBatches, install_loops, out_of_time
+from losslab.lightning_patches.sharded import local
+from losslab.lightning_patches.typed import callbacks_of, is_by_step
+from losslab.process.ranks import from_ranks, from_replicas
 from losslab.runs.folder import Run
 from losslab.runs.migration import upgrade_checkpoint
 
@@ -99,7 +99,7 @@ class History(BetweenBatches):
         if self.rates is None:
             groups = [group for each in trainer.optimizers for group in each.param_groups]
             self.rates = {
-                f"{OTHER_RATE}{index}" if index else "lr": float(group["lr"])
+                f"{OTHER_LR_PREFIX}{index}" if index else "lr": float(group["lr"])
                 for index, group in enumerate(groups)
                 if group.get("lr") is not None
             }

@@ -4,10 +4,10 @@ from typing import Any
 from pytorch_lightning import Callback, Trainer
 
 from losslab.callbacks import Checkpoints
-from losslab.engine import slurm
-from losslab.engine.signals import stop_if_signalled
 from losslab.errors import Requeue
-from losslab.loop.declared import callbacks_of
+from losslab.lightning_patches.typed import callbacks_of
+from losslab.process import slurm
+from losslab.process.signals import stop_if_signalled
 
 
 class KeepSignals(Callback):

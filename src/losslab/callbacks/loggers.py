@@ -13,13 +13,13 @@ from tensorboard.plugins.hparams.api_pb2 import STATUS_FAILURE, STATUS_SUCCESS, 
 from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 from torch.utils.tensorboard.summary import hparams
 
-from losslab.analysis.history import Axis, Row
 from losslab.callbacks.history import HistoryReader
 from losslab.callbacks.window import Steps
 from losslab.config import Config
 from losslab.config.settings import settings_of
-from losslab.loop.declared import declared
-from losslab.models.means import FeedsLoggers
+from losslab.curves.history import Axis, Row
+from losslab.lightning_patches.fast_logging import FeedsLoggers
+from losslab.lightning_patches.typed import typed_trainer
 from losslab.runs.folder import Run
 
 # TensorBoard opens on the tags that sort first, and capitals do.
@@ -103,7 +103,7 @@ class Board(HistoryReader, FeedsLoggers):
 
     def on_steps_recorded(self, trainer: Trainer, steps: Steps) -> None:
         """A name's first value in each `log_every_n_steps` steps, as `<name>_step`."""
-        every = declared(trainer).log_every_n_steps
+        every = typed_trainer(trainer).log_every_n_steps
         for name, values in steps.items() if self.writer and every else ():
             for step, value in values:
                 if step // every > self.written.get(name, -1) // every:

@@ -11,11 +11,11 @@ import rich.progress
 from pytorch_lightning import LightningModule, Trainer
 from rich.console import Console
 
-from losslab.analysis.history import Axis, Row, metrics_of
-from losslab.analysis.names import losses_among
 from losslab.callbacks.history import HistoryReader
 from losslab.callbacks.window import LOSS, Steps
 from losslab.console import printable
+from losslab.curves.history import Axis, Row, metrics_of
+from losslab.curves.names import losses_among
 
 log = logging.getLogger(__name__)
 SECONDS_BETWEEN_LINES = 10

@@ -9,10 +9,10 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from torch.optim import Optimizer, lr_scheduler
 from torch.utils.hooks import RemovableHandle
 
-from losslab.analysis.history import Monitor
 from losslab.config.arguments import check_arguments
+from losslab.curves.history import Monitor
 from losslab.errors import UsageError, require
-from losslab.loop.declared import is_by_step
+from losslab.lightning_patches.typed import is_by_step
 
 
 class Schedule(Callback):

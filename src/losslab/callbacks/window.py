@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from losslab.analysis.history import Row
-from losslab.analysis.names import usual_names
-from losslab.loop.tap import Source
+from losslab.curves.history import Row
+from losslab.curves.names import usual_names
+from losslab.lightning_patches.log_recorder import Source
 
 LOSS = "train/loss"
 RETURNED = Source("returned", LOSS)  # the loss that `training_step` returns

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-from losslab.analysis.findings import Finding
-from losslab.checks.lab import Lab, joined, size_of
-from losslab.checks.trace import BINARY_LOSSES, CLASS_LOSSES, Trace, same_values
-from losslab.data.contents import tensors_in
+from losslab.check.batch_contents import tensors_in
+from losslab.check.lab import Lab, joined, size_of
+from losslab.check.trace import BINARY_LOSSES, CLASS_LOSSES, Trace, same_values
+from losslab.curves.findings import Finding
 
 OVERFLOWING = 1e4  # outputs this large are the signal probe's business
 

@@ -5,7 +5,7 @@ from typing import Any
 from lightning_utilities.core.apply_func import apply_to_collection
 from torch import Tensor
 
-from losslab.data.memory import content_id
+from losslab.data.seen import content_id
 
 
 def tensors_in(value: Any) -> list[Tensor]:

@@ -8,14 +8,14 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from losslab.commands.hydra_main import run_hydra
 from losslab.config import Config
 from losslab.config.settings import check, resolve
 from losslab.console import printable
 from losslab.errors import Failure, require
+from losslab.training.hydra_main import run_hydra
 
 if TYPE_CHECKING:
-    from losslab.checks.run import Report
+    from losslab.check.run import Report
 
 CHART = Path("range_test.png")
 
@@ -25,7 +25,7 @@ def main(arguments: list[str]) -> None:
     if config is None:
         return
     check(config)
-    from losslab.checks.run import run_probes  # imports torch
+    from losslab.check.run import run_probes  # imports torch
 
     with redirect_stdout(sys.stderr):  # whatever the module prints
         report = run_probes(config)
@@ -62,8 +62,8 @@ def print_text(report: "Report") -> None:
     lines = [finding.text("\n  ") for finding in report.findings] or ["no findings"]
     lines += [f"skipped {name}: {reason}" for name, reason in report.skipped.items()]
     if (trials := report.trials) and report.suggested_lr:
-        from losslab.plots.rates import range_figure
-        from losslab.plots.style import save_figure
+        from losslab.check.range_chart import range_figure
+        from losslab.curves.style import save_figure
 
         marks = {"configured": trials.configured, "suggested": report.suggested_lr}
         save_figure(range_figure(trials.losses, trials.start, trials.steps, marks), CHART)

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from losslab.analysis.findings import Finding
-from losslab.checks.lab import Lab, Skipped, size_of
-from losslab.checks.trace import VALUE_LOSSES, Trace, same_values
-from losslab.checks.trials import loss_on, trials_of
+from losslab.check.lab import Lab, Skipped, size_of
+from losslab.check.trace import VALUE_LOSSES, Trace, same_values
+from losslab.check.trials import loss_on, trials_of
+from losslab.curves.findings import Finding
 
 MIN_ROWS, MAX_BATCHES = 24, 8  # that are compared
 MAX_COLUMNS = 48  # more are pixels or the like, and count as one

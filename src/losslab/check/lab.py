@@ -14,11 +14,11 @@ from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.utilities import CombinedLoader
 from torch import Tensor
 
-from losslab.checks.trace import Trace, Tracer, same_values
-from losslab.data.contents import largest_tensor, tensors_in
+from losslab.check.batch_contents import largest_tensor, tensors_in
+from losslab.check.trace import Trace, Tracer, same_values
 from losslab.data.info import DataInfo
-from losslab.loop.declared import declared
-from losslab.loop.random_state import seed_all
+from losslab.lightning_patches.typed import typed_trainer
+from losslab.process.random_state import seed_all
 
 MAX_BATCHES, MAX_VALUES, MAX_SECONDS = 2000, 40_000_000, 2.5  # for each loader
 
@@ -33,7 +33,7 @@ class Lab:
     ) -> None:
         self.trainer, self.module, self.warms_up = trainer, module, warms_up
         self.rate_key = rate_key  # the config's key for the optimizer's rate, if it has one
-        self.info = DataInfo.of(declared(trainer).datamodule)
+        self.info = DataInfo.of(typed_trainer(trainer).datamodule)
         self.train = self.read(CombinedLoader(trainer.train_dataloader, "max_size_cycle"))
         self.val = self.read_validation()
         # This step also gives lazy layers their shape, so it comes before the weights are copied.

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from losslab.analysis.findings import Finding
-from losslab.checks.lab import Lab, Skipped
-from losslab.data.contents import row_ids
+from losslab.check.batch_contents import row_ids
+from losslab.check.lab import Lab, Skipped
+from losslab.curves.findings import Finding
 
 SHARED, MIN_SHARED = 0.02, 3  # a leak has this share of the validation samples, and this many
 # Small samples of few values can match by chance: up to this multiple of the share of the training

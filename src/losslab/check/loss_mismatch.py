@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from torch import Tensor
 
-from losslab.analysis.findings import Finding
-from losslab.checks.lab import Lab
-from losslab.checks.trace import BINARY_LOSSES, CLASS_LOSSES, VALUE_LOSSES, LossCall
+from losslab.check.lab import Lab
+from losslab.check.trace import BINARY_LOSSES, CLASS_LOSSES, VALUE_LOSSES, LossCall
+from losslab.curves.findings import Finding
 
 # How the names of autograd's nodes begin, where they pass values on unchanged
 RESHAPING = re.compile(

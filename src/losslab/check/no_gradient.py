@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from losslab.analysis.findings import Finding
-from losslab.checks.lab import Lab
+from losslab.check.lab import Lab
+from losslab.curves.findings import Finding
 
 SHOWN = 4  # names in a finding
 STEPS = 3  # more than one, as a layer may be dropped at random

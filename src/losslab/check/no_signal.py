@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from losslab.analysis.findings import Finding
-from losslab.checks.lab import Lab, Skipped
-from losslab.checks.trials import loss_on, split, train, trials_of, uses_sgd
+from losslab.check.lab import Lab, Skipped
+from losslab.check.trials import loss_on, split, train, trials_of, uses_sgd
+from losslab.curves.findings import Finding
 
 SECONDS, MIN_STEPS, MAX_STEPS = 4, 150, 1500  # of the training that looks for a signal
 ROUND = 50  # steps between two looks

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from torch import Tensor
 
-from losslab.analysis.findings import Finding
-from losslab.checks.lab import Lab, Skipped, joined
+from losslab.check.lab import Lab, Skipped, joined
+from losslab.curves.findings import Finding
 
 SORTED = 0.6  # of the targets' variance lies between batches, beyond what chance puts there
 MIN_BATCHES, MIN_BATCH_SIZE = 3, 4

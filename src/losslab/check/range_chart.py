@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from losslab.plots.style import TRAIN, legend_above, new_figure
+from losslab.curves.style import TRAIN, legend_above, new_figure
 
 HEADROOM = 0.5  # the chart ends this share of the best fall above the untrained loss
 

@@ -4,9 +4,9 @@ import copy
 import math
 from collections.abc import Iterator
 
-from losslab.analysis.findings import Finding
-from losslab.checks.lab import Lab, Skipped
-from losslab.checks.trials import trials_of
+from losslab.check.lab import Lab, Skipped
+from losslab.check.trials import trials_of
+from losslab.curves.findings import Finding
 
 MOST = 0.8  # a good rate achieves this share of the best trial's fall
 TOO_HIGH = 3  # a rate is too high from this multiple of the best, if it is wasted or unstable

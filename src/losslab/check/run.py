@@ -10,8 +10,7 @@ from typing import Any
 from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.callbacks import BaseFinetuning
 
-from losslab.analysis.findings import Finding
-from losslab.checks import (
+from losslab.check import (
     bad_values,
     eval_mismatch,
     leak,
@@ -24,20 +23,21 @@ from losslab.checks import (
     signal,
     unscaled_data,
 )
-from losslab.checks.lab import Lab, Skipped
-from losslab.checks.trials import Trials
+from losslab.check.lab import Lab, Skipped
+from losslab.check.trials import Trials
 from losslab.config import Config
 from losslab.config.settings import flatten
+from losslab.curves.findings import Finding
 from losslab.data.splits import SplitData
-from losslab.engine.build import build_model, describe_data, for_trainer
-from losslab.engine.make import make
-from losslab.engine.recall import recalled_data
-from losslab.engine.speed import threads_for
-from losslab.engine.start import Start
-from losslab.engine.trainers import build_tester
 from losslab.errors import Failure
-from losslab.loop.random_state import seed_all
+from losslab.process.random_state import seed_all
+from losslab.process.speed import threads_for
 from losslab.runs.folder import Run
+from losslab.training.build import build_model, describe_data, for_trainer
+from losslab.training.make import make
+from losslab.training.seen_data import build_data_for_run
+from losslab.training.start import Start
+from losslab.training.trainers import build_tester
 
 # Findings after which a step's numbers mean little, and after which training goes nowhere
 BROKEN = {"bad_values", "loss_mismatch", "no_gradient", "unscaled_data"}
@@ -120,7 +120,7 @@ class Probes(Callback):
 def run_probes(config: Config) -> Report:
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         run = Run(folder)
-        data = recalled_data(config, run)
+        data = build_data_for_run(config, run)
         if isinstance(data, SplitData):
             data.without_test_set = True
         model = build_model(config, describe_data(config, data, run.data_info()))

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from losslab.analysis.findings import Finding
-from losslab.checks.lab import Lab, Skipped, size_of
-from losslab.checks.trace import Trace, same_values
-from losslab.checks.trials import trials_of
+from losslab.check.lab import Lab, Skipped, size_of
+from losslab.check.trace import Trace, same_values
+from losslab.check.trials import trials_of
+from losslab.curves.findings import Finding
 
 CHANGED = 1e-4  # of the outputs' size
 MIN_SAMPLES, MIN_LENGTH = 3, 6

@@ -6,10 +6,10 @@ from itertools import cycle, islice
 
 from torch import Tensor
 
-from losslab.analysis.findings import Finding
-from losslab.checks.lab import Lab, Skipped, size_of
-from losslab.checks.trace import CLASS_LOSSES, VALUE_LOSSES, Trace
-from losslab.checks.trials import train, trials_of
+from losslab.check.lab import Lab, Skipped, size_of
+from losslab.check.trace import CLASS_LOSSES, VALUE_LOSSES, Trace
+from losslab.check.trials import train, trials_of
+from losslab.curves.findings import Finding
 
 EXPLODED = 100  # the size of a layer's output
 CONFIDENT = 8  # how far the first cross-entropy may lie above that of a guess

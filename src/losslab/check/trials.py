@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from losslab.checks.lab import Lab, Skipped
+from losslab.check.lab import Lab, Skipped
 
 STEPS, MIN_STEPS = 50, 8  # of one trial
 SECONDS, USUAL_TRIALS = 8, 9  # trials are shortened so that this many fit in this time

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from torch import Tensor
 
-from losslab.analysis.findings import Finding
-from losslab.checks.lab import Lab, size_of
-from losslab.checks.trace import VALUE_LOSSES
-from losslab.data.contents import tensors_in
+from losslab.check.batch_contents import tensors_in
+from losslab.check.lab import Lab, size_of
+from losslab.check.trace import VALUE_LOSSES
+from losslab.curves.findings import Finding
 
 LARGE, TINY = 20, 0.01  # as a root mean square
 TINY_PEAK = 5 * TINY  # sparse inputs have a tiny mean too, but not a tiny highest value

@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from losslab.analysis.history import Axis, series
-from losslab.analysis.summary import Group, shared_axis
-from losslab.plots.style import drawable, finish_axes, literal, new_figure
+from losslab.compare.summary import Group, shared_axis
+from losslab.curves.history import Axis, series
+from losslab.curves.style import drawable, finish_axes, literal, new_figure
 
 # No red or blue, which mean train and validation.
 COLOURS = ["#000000", "#e69f00", "#009e73", "#9467bd", "#8c564b", "#e377c2", "#7f7f7f", "#999900"]

@@ -4,12 +4,12 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from losslab.analysis.history import Monitor
-from losslab.analysis.summary import Record
+from losslab.compare.foreign.sources import EVENTS
+from losslab.compare.summary import Record
 from losslab.config.settings import settings_of
+from losslab.curves.history import Monitor
 from losslab.errors import Failure
 from losslab.runs.folder import Run
-from losslab.runs.foreign.sources import EVENTS
 
 
 def find_sources(path: str | Path) -> Iterator[str]:
@@ -28,7 +28,7 @@ def read_source(source: str, paths: list[Path], *columns: str | None) -> list[Re
     path = paths[0]
     if path.is_dir() and (Run(path).config_file.exists() or not any(path.rglob(f"*{EVENTS}*"))):
         return [read_run(source)]
-    from losslab.runs.foreign.rows import read_records  # imports pandas, which takes a while
+    from losslab.compare.foreign.rows import read_records  # imports pandas, which takes a while
 
     return read_records(source, paths, *columns)
 

@@ -9,14 +9,14 @@ from pathlib import Path
 from statistics import median_low
 from typing import Any
 
-from losslab.analysis.summary import Group, Record, rank, ranking_monitor, shared_axis
-from losslab.commands.arguments import parser_for
+from losslab.compare.foreign.sources import find_logs, grouped
+from losslab.compare.records import find_sources, read_source
+from losslab.compare.summary import Group, Record, rank, ranking_monitor, shared_axis
 from losslab.console import printable
 from losslab.errors import Failure, require
 from losslab.files.atomic import write_text
 from losslab.files.csv_output import csv_text
-from losslab.runs.foreign.sources import find_logs, grouped
-from losslab.runs.records import find_sources, read_source
+from losslab.verbs import parser_for
 
 log = logging.getLogger(__name__)
 MAX_DETAILED = 5  # with more runs than this, the table's kinds of finding are enough
@@ -55,8 +55,8 @@ def report(sources: list[str], out: Path | None, *columns: str | None) -> list[R
     if out is None:
         print(json.dumps([as_json(record) for record in records], indent=2))
     elif records:
-        from losslab.plots.comparison import comparison_figure
-        from losslab.plots.style import save_figure
+        from losslab.compare.chart import comparison_figure
+        from losslab.curves.style import save_figure
 
         groups = rank(records)
         print_table(groups, records)

@@ -7,8 +7,8 @@ from functools import cached_property
 from statistics import fmean, stdev
 from typing import Any
 
-from losslab.analysis.findings import Finding, diagnose, too_short
-from losslab.analysis.history import Axis, Monitor, Row, axis_of, metrics_of
+from losslab.curves.findings import Finding, diagnose, too_short
+from losslab.curves.history import Axis, Monitor, Row, axis_of, metrics_of
 
 REPEATS = ("seed", "data.fold")
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 
-from losslab.analysis.history import Monitor
 from losslab.config import Config
 from losslab.config.arguments import check_arguments, check_type, conforms
+from losslab.curves.history import Monitor
 from losslab.errors import require
 
 SECTIONS = (

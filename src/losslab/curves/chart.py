@@ -9,10 +9,18 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from losslab.analysis.findings import diagnose, too_short
-from losslab.analysis.history import OTHER_RATE, Axis, Monitor, Row, series
-from losslab.analysis.names import is_validation, losses_among
-from losslab.plots.style import TRAIN, VAL, drawable, finish_axes, legend_above, literal, new_figure
+from losslab.curves.findings import diagnose, too_short
+from losslab.curves.history import OTHER_LR_PREFIX, Axis, Monitor, Row, series
+from losslab.curves.names import is_validation, losses_among
+from losslab.curves.style import (
+    TRAIN,
+    VAL,
+    drawable,
+    finish_axes,
+    legend_above,
+    literal,
+    new_figure,
+)
 
 LOSS_HEIGHT, METRIC_HEIGHT, RATES_HEIGHT = 3.6, 1.7, 1.4  # of the panels, in inches
 MAX_MARKED = 40  # a line with more points has no markers
@@ -32,7 +40,7 @@ def loss_figure(
     """With fewer than two rows, the loss of each of `steps` is shown in their place."""
     monitor = monitor or Monitor()
     names = list(dict.fromkeys(name for row in rows for name in row))
-    rates = [name for name in names if name == "lr" or name.startswith(OTHER_RATE)]
+    rates = [name for name in names if name == "lr" or name.startswith(OTHER_LR_PREFIX)]
     by_step = len(rows) < 2 and bool(steps)
     has_accuracy = len(rows) > 1 and ("train/acc" in names or "val/acc" in names)
     has_monitor = len(rows) > 1 and monitor.metric in names and not is_drawn(rows, monitor.metric)

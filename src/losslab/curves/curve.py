@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from losslab.analysis.history import Axis, Row, series, when
+from losslab.curves.history import Axis, Row, series, when
 
 MEDIAN_PARTS = 20  # the running median spans one of this many parts of the curve
 MEDIAN_CELLS = 2_000_000  # the values in all its windows together, beyond which they are thinned

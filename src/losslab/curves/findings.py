@@ -9,8 +9,8 @@ from itertools import takewhile
 
 import numpy as np
 
-from losslab.analysis.curve import Curve
-from losslab.analysis.history import Axis, Row, is_finite, series, when
+from losslab.curves.curve import Curve
+from losslab.curves.history import Axis, Row, is_finite, series, when
 
 MIN_ROWS = 8  # for every rule
 MIN_ROWS_IF_PLAIN = 4  # for the cases that leave no doubt

@@ -15,7 +15,7 @@ from losslab.errors import require
 Row = dict[str, float]
 Axis = Literal["epoch", "step"]
 COUNTERS = ("epoch", "step", "lr")  # with the other rates, the columns that are not metrics
-OTHER_RATE = "lr/group"  # and the parameter group's number, from 1
+OTHER_LR_PREFIX = "lr/group"  # and the parameter group's number, from 1
 
 
 @dataclass
@@ -61,7 +61,7 @@ def metrics_of(row: Row | None) -> Row:
     return {
         name: value
         for name, value in (row or {}).items()
-        if name not in COUNTERS and not name.startswith(OTHER_RATE)
+        if name not in COUNTERS and not name.startswith(OTHER_LR_PREFIX)
     }
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from losslab.analysis.history import Row
+from losslab.curves.history import Row
 
 STAGES = {"train": ("train", "training"), "val": ("val", "valid", "validation", "eval", "dev")}
 METRICS = {
@@ -12,13 +12,13 @@ METRICS = {
 }
 
 
-def fold(name: str) -> str:
+def normalize_name(name: str) -> str:
     """What `Val Loss`, `val_loss` and `val/loss` have in common."""
     return re.sub(r"[\s_/.-]+", "_", name.strip().casefold())
 
 
 def words(name: str) -> set[str]:
-    return set(fold(name).split("_"))
+    return set(normalize_name(name).split("_"))
 
 
 def spellings(stage: str, metric: str, bare: bool) -> list[str]:
@@ -32,7 +32,7 @@ def spellings(stage: str, metric: str, bare: bool) -> list[str]:
 def usual_names(logged: Row, stage: str) -> Row:
     """`<stage>/loss` and `<stage>/acc` from what a module logged in that stage, by any name."""
     first_loader = {
-        fold(name.removesuffix("/dataloader_idx_0")): value
+        normalize_name(name.removesuffix("/dataloader_idx_0")): value
         for name, value in logged.items()
         if not re.search(r"/dataloader_idx_[1-9]\d*$", name)
     }

@@ -21,7 +21,7 @@ def pixel_id(pixels: np.ndarray) -> int:
 
 
 @dataclass
-class Memory:
+class SeenSamples:
     """Includes what the runs that this one started from have seen."""
 
     train: np.ndarray = field(default_factory=no_ids)
@@ -34,7 +34,7 @@ class Memory:
         found = [np.isin(ids, each) for each in (self.train, self.val, self.test)]
         return np.select(found, [TRAINED, VALIDATED, TESTED], NEW)
 
-    def merged(self, other: "Memory") -> "Memory":
+    def merged(self, other: "SeenSamples") -> "SeenSamples":
         pairs = ((self.train, other.train), (self.val, other.val), (self.test, other.test))
         train, val, test = (np.union1d(*pair) for pair in pairs)
-        return Memory(train, val, test, other.fitted, other.is_own)
+        return SeenSamples(train, val, test, other.fitted, other.is_own)

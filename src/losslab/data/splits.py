@@ -10,7 +10,7 @@ import torch
 from pytorch_lightning import LightningDataModule
 from torch import Tensor
 
-from losslab.data.memory import NEW, TESTED, TRAINED, VALIDATED, Memory
+from losslab.data.seen import NEW, TESTED, TRAINED, VALIDATED, SeenSamples
 from losslab.errors import UsageError, require
 
 log = logging.getLogger(__name__)
@@ -70,23 +70,23 @@ class Pool:
         cuts = np.flatnonzero(np.diff(self.units[order], prepend=-1, append=-1))
         return int(cuts[np.searchsorted(cuts, min(wanted, len(order)))])
 
-    def roles(self, memory: Memory) -> np.ndarray:
+    def roles(self, memory: SeenSamples) -> np.ndarray:
         """The highest that each sample, or its group, has had."""
         roles = memory.roles(self.ids)
         return roles if self.groups is None else np.maximum(roles, memory.roles(self.groups))
 
-    def unit_roles(self, memory: Memory) -> np.ndarray:
+    def unit_roles(self, memory: SeenSamples) -> np.ndarray:
         highest = np.zeros(len(self.ids), dtype=int)
         np.maximum.at(highest, self.units, self.roles(memory))
         return highest[self.units]
 
-    def memory_of(self, splits: Splits) -> Memory:
+    def seen_by(self, splits: Splits) -> SeenSamples:
         kinds = [self.ids] if self.groups is None else [self.ids, self.groups]
         train, val, test = (
             np.concatenate([ids[splits[name]] for ids in kinds])
             for name in ("train", "val", "test")
         )
-        return Memory(train, val, test)
+        return SeenSamples(train, val, test)
 
 
 class Deck:
@@ -137,7 +137,7 @@ class SplitData(LightningDataModule):
             require(fold in range(folds), f"data.fold must be from 0 to {folds - 1}")
         self.train_size, self.val_size, self.test_size = train_size, val_size, test_size
         self.split_seed, self.folds, self.fold = split_seed, folds, fold
-        self.memory = Memory()
+        self.seen = SeenSamples()
         self.without_test_set = False  # for `check`: do not even read one that lies apart
 
     @property
@@ -153,7 +153,7 @@ class SplitData(LightningDataModule):
     def splits(self) -> Splits:
         assert self.pool
         splits = self.draw_splits(self.pool)
-        return without_leaks(self.pool, splits, self.memory)
+        return without_leaks(self.pool, splits, self.seen)
 
     def loader(self, split: str) -> Any:
         raise NotImplementedError
@@ -169,7 +169,7 @@ class SplitData(LightningDataModule):
 
     def draw_splits(self, pool: Pool) -> Splits:
         """Samples keep the role that they have had, and new ones fill each split up to its size."""
-        given, roles = pool.given, pool.unit_roles(self.memory)
+        given, roles = pool.given, pool.unit_roles(self.seen)
         everything, nothing = np.arange(len(roles)), np.arange(0)
         is_all_for_testing = isinstance(self.test_size, float) and self.test_size == 1
         if given and "test" not in given and is_all_for_testing:
@@ -187,7 +187,7 @@ class SplitData(LightningDataModule):
 
         if self.folds is not None and self.fold is not None:
             deck.order = pool.together(np.concatenate([deck.order, given.get("val", nothing)]))
-            val = deck.take_fold(self.fold, self.folds, as_before=self.memory.is_own)
+            val = deck.take_fold(self.fold, self.folds, as_before=self.seen.is_own)
         elif "val" in given:
             val = given["val"]
         else:
@@ -213,16 +213,16 @@ class SplitData(LightningDataModule):
         for label, name in enumerate(pool.classes):
             too_small = f"the class {name!r} is too small to split"
             require(left[label], f"{too_small}: none is left to train on")
-        if not pool.given and not self.memory.is_own:
+        if not pool.given and not self.seen.is_own:
             distinct = np.bincount(pool.labels[np.unique(pool.ids, return_index=True)[1]])
             if len(splits["val"]) + len(splits["test"]) and distinct.min() < 2:
                 name = pool.classes[distinct.argmin()]
                 raise UsageError(f"the class {name!r} is too small to split: it has one sample")
 
 
-def without_leaks(pool: Pool, splits: Splits, memory: Memory) -> Splits:
+def without_leaks(pool: Pool, splits: Splits, memory: SeenSamples) -> Splits:
     """Leaves out of a score whatever the model has seen, as when train/ and test/ overlap."""
-    roles = pool.roles(memory.merged(pool.memory_of(splits)))
+    roles = pool.roles(memory.merged(pool.seen_by(splits)))
     kept = dict(splits)
     scored = [("val", VALIDATED, "trained"), ("test", TESTED, "trained or validated")]
     for name, role, seen in scored:

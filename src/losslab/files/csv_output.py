@@ -2,11 +2,11 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterable
 
-from losslab.files.numbers import NUMERIC
-
 FORMULA = ("=", "+", "-", "@", "\t", "\r")
+NUMERIC = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?", re.IGNORECASE)
 
 
 def csv_text(rows: Iterable[Iterable[object]]) -> str:

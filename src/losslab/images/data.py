@@ -12,9 +12,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from losslab.data.batches import START_METHOD, Samples, batches
-from losslab.data.pictures import open_picture, to_pixels
 from losslab.data.splits import SplitData
 from losslab.errors import require
+from losslab.images.decoding import open_image, to_pixels
 
 MAX_WORKERS = 16
 
@@ -49,7 +49,7 @@ class ImageData(SplitData):
 
     def read(self, path: str) -> Tensor:
         """A picture file as uint8 pixels, for `to_input`."""
-        return to_pixels(open_picture(path, self.size), self.size, self.channels)
+        return to_pixels(open_image(path, self.size), self.size, self.channels)
 
     def to_input(self, pixels: Tensor) -> Tensor:
         """A batch of uint8 pictures as the model takes it, in training and in `predict`."""

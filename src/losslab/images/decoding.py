@@ -14,7 +14,7 @@ import torch
 from PIL import Image, ImageFile, ImageOps
 from torch import Tensor
 
-from losslab.data.memory import content_id, pixel_id
+from losslab.data.seen import content_id, pixel_id
 from losslab.errors import Failure
 
 # HEIC is listed so that such a picture is named as unreadable, and not silently left out.
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 Levels = list[float] | Literal["full"] | None
 
 
-class UnreadablePicture(Failure):
+class UnreadableImage(Failure):
     def __init__(self, message: str) -> None:
         # From a loader worker, torch raises this again with a whole traceback as the message.
         super().__init__(message.rpartition(f"{type(self).__name__}: ")[2].strip())
@@ -38,11 +38,11 @@ def is_visible(name: str) -> bool:
     return not name.startswith(".") and name != "__MACOSX"
 
 
-def is_picture(name: str) -> bool:
+def is_image(name: str) -> bool:
     return is_visible(name) and bool(SUFFIX.search(name))
 
 
-def find_pictures(folder: Path, skipped: Counter[str]) -> list[str]:
+def find_images(folder: Path, skipped: Counter[str]) -> list[str]:
     """`skipped` counts the other files, by their ending."""
     found, seen = [], set()
     for parent, children, files in os.walk(folder, followlinks=True):
@@ -51,8 +51,8 @@ def find_pictures(folder: Path, skipped: Counter[str]) -> list[str]:
             continue
         seen.add(real)
         children[:] = sorted(filter(is_visible, children))
-        found += [f"{parent}/{name}" for name in sorted(files) if is_picture(name)]
-        others = (name for name in files if is_visible(name) and not is_picture(name))
+        found += [f"{parent}/{name}" for name in sorted(files) if is_image(name)]
+        others = (name for name in files if is_visible(name) and not is_image(name))
         skipped.update(Path(name).suffix.lower() for name in others)
     return found
 
@@ -96,7 +96,7 @@ def survey(path: str) -> tuple[int, list[float] | None]:
                     np.asarray(image.convert("RGBA") if image.mode == "P" else image)
                 ), None
     except Exception as error:
-        raise UnreadablePicture(f"cannot read the picture {path}: {error}") from None
+        raise UnreadableImage(f"cannot read the picture {path}: {error}") from None
     finite = deep[np.isfinite(deep)]
     ends = np.percentile(finite, [OUTLIERS, 100 - OUTLIERS]).tolist() if len(finite) else None
     return pixel_id(deep), ends
@@ -118,7 +118,7 @@ def to_eight_bits(deep: np.ndarray, levels: Levels) -> Image.Image:
     return Image.fromarray(scaled.round().clip(0, 255).astype(np.uint8))
 
 
-def open_picture(path: str, at_least: int, levels: Levels = None) -> Image.Image:
+def open_image(path: str, at_least: int, levels: Levels = None) -> Image.Image:
     """Upright, with 8 bits a channel, as L, RGB or RGBA. A JPEG may come smaller than it is."""
     try:
         with Image.open(path) as file:
@@ -127,7 +127,7 @@ def open_picture(path: str, at_least: int, levels: Levels = None) -> Image.Image
                 return to_eight_bits(deep, levels)
             image = ImageOps.exif_transpose(file)
     except Exception as error:  # Pillow's decoders raise many kinds
-        raise UnreadablePicture(f"cannot read the picture {path}: {error}") from None
+        raise UnreadableImage(f"cannot read the picture {path}: {error}") from None
     if image.has_transparency_data:
         return image.convert("RGBA")
     return image if image.mode in ("L", "RGB") else image.convert("RGB")

@@ -19,18 +19,18 @@ from torch import Tensor
 from torch.utils.data import get_worker_info
 
 from losslab.data.batches import Batch, Samples
-from losslab.data.images import ImageData
-from losslab.data.pictures import (
-    find_pictures,
-    is_picture,
+from losslab.data.splits import Pool, Splits
+from losslab.errors import require
+from losslab.images.data import ImageData
+from losslab.images.decoding import (
+    find_images,
+    is_image,
     is_visible,
-    open_picture,
+    open_image,
     report_skipped,
     survey,
     to_pixels,
 )
-from losslab.data.splits import Pool, Splits
-from losslab.errors import require
 
 log = logging.getLogger(__name__)
 SPLIT_NAMES = {"train": "train", "training": "train", "test": "test", "testing": "test"}
@@ -57,7 +57,7 @@ class ImageFolderData(ImageData):
         super().__init__(**options)
         require(cache_mb >= 0, "data.cache_mb must be 0 or more")
         self.root, self.crop, self.cache_bytes = Path(root), crop, int(cache_mb * 10**6)
-        self.caches: dict[str, PictureFiles] = {}
+        self.caches: dict[str, ImageFiles] = {}
 
     @cached_property
     def listing(self) -> Listing:
@@ -79,8 +79,8 @@ class ImageFolderData(ImageData):
     @cached_property
     def fitted(self) -> dict[str, Any]:
         """One scale for all pictures of more than 8 bits, from those for training."""
-        known = self.memory.fitted or {}
-        if known.get("levels") or (known and self.memory.is_own):
+        known = self.seen.fitted or {}
+        if known.get("levels") or (known and self.seen.is_own):
             return {"levels": known.get("levels")}
         ends = np.array([e for at in self.splits["train"] if (e := self.surveyed[at][1])])
         return {"levels": [ends.min().item(), ends.max().item()] if len(ends) else None}
@@ -100,7 +100,7 @@ class ImageFolderData(ImageData):
 
     def read(self, path: str, side: int | None = None) -> Tensor:
         side = side or self.size
-        picture = open_picture(path, side, self.fitted["levels"])
+        picture = open_image(path, side, self.fitted["levels"])
         return to_pixels(picture, side, self.channels, self.crop)
 
     def samples(self, split: str) -> Samples:
@@ -115,13 +115,11 @@ class ImageFolderData(ImageData):
             labels = torch.from_numpy(self.listing.labels[indices])
             shape = (min(len(files), room // self.picture_bytes(split)), side, side, self.channels)
             read = partial(self.read, side=side) if side != self.size else self.read
-            self.caches[split] = PictureFiles(
-                files, labels, read, self.to_input, shape, self.cores()
-            )
+            self.caches[split] = ImageFiles(files, labels, read, self.to_input, shape, self.cores())
         return self.caches[split]
 
     def workers_for(self, samples: Samples) -> int:
-        is_kept = isinstance(samples, PictureFiles) and len(samples.is_kept) == len(samples)
+        is_kept = isinstance(samples, ImageFiles) and len(samples.is_kept) == len(samples)
         if self.num_workers is None and is_kept and self.cores() <= FEW_CORES:
             return 0
         return super().workers_for(samples)
@@ -134,7 +132,7 @@ class ImageFolderData(ImageData):
         return self.channels * self.side(split) ** 2
 
 
-class PictureFiles(Samples):
+class ImageFiles(Samples):
     """Decodes each picture when it is first asked for, and keeps as many as `shape` has room for."""
 
     def __init__(
@@ -184,7 +182,7 @@ def is_split(folder: Path) -> bool:
     """A class can be called "train" too, but it holds pictures and not folders of them."""
     if folder.name.lower() not in SPLIT_NAMES or not subfolders(folder):
         return False
-    return not any(is_picture(path.name) for path in folder.iterdir())
+    return not any(is_image(path.name) for path in folder.iterdir())
 
 
 def list_folder(root: Path, without_test: bool = False) -> Listing:
@@ -206,7 +204,7 @@ def list_folder(root: Path, without_test: bool = False) -> Listing:
         require(not differing, f"{tops[0]} and {top} differ in the classes {', '.join(differing)}")
         start = len(files)
         for label, name in enumerate(classes):
-            found = find_pictures(top / name, skipped)
+            found = find_images(top / name, skipped)
             if not found:
                 report_skipped(skipped)
             require(found, f"{top / name} holds no pictures")

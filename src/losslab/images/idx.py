@@ -12,11 +12,11 @@ from torch import Tensor
 from torchvision import datasets
 
 from losslab.data.batches import Samples, device_of
-from losslab.data.images import ImageData
-from losslab.data.memory import pixel_id
-from losslab.data.pictures import open_picture, to_pixels
+from losslab.data.seen import pixel_id
 from losslab.data.splits import Pool
 from losslab.errors import Failure, require
+from losslab.images.data import ImageData
+from losslab.images.decoding import open_image, to_pixels
 
 SIDE = 28
 
@@ -93,4 +93,4 @@ class IdxData(ImageData):
         return Samples(x[indices].to(device), y[indices].to(device), self.to_input)
 
     def read(self, path: str) -> Tensor:
-        return to_pixels(open_picture(path, SIDE), SIDE, 1, self.crop)
+        return to_pixels(open_image(path, SIDE), SIDE, 1, self.crop)

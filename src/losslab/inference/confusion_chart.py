@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from losslab.plots.style import literal, new_figure
+from losslab.curves.style import literal, new_figure
 
 MAX_NAMED, MAX_COUNTED = 50, 20  # with more classes, their names and the cells' counts do not fit
 SHORT_NAME = 3  # longer ones are turned upright

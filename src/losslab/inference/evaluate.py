@@ -5,11 +5,11 @@ import json
 import logging
 import math
 
-from losslab.commands.arguments import parser_for
 from losslab.config.overrides import override, parse_overrides
 from losslab.config.settings import DATA_PATHS, flatten
 from losslab.errors import Failure, require
 from losslab.runs.folder import Run
+from losslab.verbs import parser_for
 
 log = logging.getLogger(__name__)
 CHANGEABLE = (
@@ -32,19 +32,19 @@ def main(arguments: list[str]) -> None:
         require(usable, f"{key} has no effect on evaluate, which takes data.KEY, {CHANGEABLE}")
     override(config, overrides)
 
-    from losslab.callbacks.outputs import Outputs
     from losslab.data.splits import SplitData
-    from losslab.engine import build
-    from losslab.engine.mistakes import save_mistakes
-    from losslab.engine.overlap import check_same_split
-    from losslab.engine.recall import check_same_data, recalled_data
-    from losslab.engine.scoring import Scorer, can_test
-    from losslab.engine.trainers import configured_callbacks
+    from losslab.inference.mistakes import save_mistakes
+    from losslab.inference.outputs import Outputs
+    from losslab.training import build
+    from losslab.training.own_splits import check_same_split
+    from losslab.training.scoring import Scorer, can_test
+    from losslab.training.seen_data import build_data_for_run, check_same_data
+    from losslab.training.trainers import configured_callbacks
 
     known = run.data_info()
     if not run.best.exists():
         raise Failure(f"{run.best} is missing")
-    model, data = build.build_model(config, known), recalled_data(config, run)
+    model, data = build.build_model(config, known), build_data_for_run(config, run)
     # On other files, all that the model has not seen is for testing.
     other_files = overrides.keys() & {"data", *DATA_PATHS} and "data.test_size" not in overrides
     if isinstance(data, SplitData):

@@ -5,10 +5,10 @@ import warnings
 from importlib.util import find_spec
 from typing import Any
 
-from losslab.commands.arguments import parser_for
 from losslab.errors import Failure, UsageError, missing_extra, require
 from losslab.files.atomic import replacing
 from losslab.runs.folder import Run
+from losslab.verbs import parser_for
 
 log = logging.getLogger(__name__)
 
@@ -22,8 +22,8 @@ def main(arguments: list[str]) -> None:
 
     import torch
 
-    from losslab.engine.preprocessed import load_preprocessing, with_preprocessing
-    from losslab.engine.weights import load_model
+    from losslab.inference.preprocessing import load_preprocessing, with_preprocessing
+    from losslab.training.weights import load_model
 
     config, info = run.config(), run.data_info()
     model: Any = load_model(run, config)

@@ -11,13 +11,13 @@ from pytorch_lightning.utilities.data import extract_batch_size
 from pytorch_lightning.utilities.model_helpers import is_overridden
 from torch import Tensor
 
-from losslab.analysis.names import usual_names
 from losslab.config import Config
+from losslab.curves.names import usual_names
 from losslab.data.batches import dataset_of
-from losslab.engine.build import for_trainer
-from losslab.engine.trainers import build_tester
 from losslab.errors import require
-from losslab.loop.random_state import seed_all
+from losslab.process.random_state import seed_all
+from losslab.training.build import for_trainer
+from losslab.training.trainers import build_tester
 
 
 class LossSurface:

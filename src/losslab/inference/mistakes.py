@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.figure import Figure
 
-from losslab.callbacks.outputs import Outputs, Picture
+from losslab.curves.style import save_figure
 from losslab.data.info import DataInfo
 from losslab.files.atomic import write_text
 from losslab.files.csv_output import csv_text
-from losslab.plots.confusion import confusion_figure
-from losslab.plots.mistakes import confusions_figure, pictures_figure, regression_figure
-from losslab.plots.style import save_figure
+from losslab.inference.confusion_chart import confusion_figure
+from losslab.inference.mistakes_chart import confusions_figure, pictures_figure, regression_figure
+from losslab.inference.outputs import Outputs, Picture
 
 log = logging.getLogger(__name__)
 CLASSES_SHOWN = 12

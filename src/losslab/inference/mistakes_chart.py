@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from losslab.plots.style import drawable, legend_below, literal, new_figure
+from losslab.curves.style import drawable, legend_below, literal, new_figure
 
 PICTURE_COLUMNS, TARGET_COLUMNS = 6, 3
 MAX_CONFUSIONS, MAX_TARGETS, MAX_POINTS, WORST_POINTS = 15, 6, 5000, 10

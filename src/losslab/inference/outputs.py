@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, SequentialSampler
 
 from losslab.data.batches import samples_of
-from losslab.models.logits import two_scores
+from losslab.inference.logits import two_scores
 from losslab.models.supervised import Supervised
 
 WORST_PICTURES = 24

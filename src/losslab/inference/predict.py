@@ -6,12 +6,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
-from losslab.commands.arguments import parser_for
 from losslab.console import printable
 from losslab.data.info import DataInfo
 from losslab.errors import Failure, require
 from losslab.files.csv_output import csv_text
 from losslab.runs.folder import Run
+from losslab.verbs import parser_for
 
 
 @runtime_checkable
@@ -39,8 +39,8 @@ def main(arguments: list[str]) -> None:
 
     import torch
 
-    from losslab.engine.predictions import predict_pictures, predict_rows
-    from losslab.engine.weights import load_model
+    from losslab.inference.predictions import predict_images, predict_rows
+    from losslab.training.weights import load_model
 
     model = load_model(run, config)
     texts: Iterator[str]
@@ -50,7 +50,7 @@ def main(arguments: list[str]) -> None:
         tables = tables or open_tables(options.files, info)
         texts = map(csv_text, predict_rows(run, config, info, model, tables))
     else:
-        texts = map(csv_text, predict_pictures(run, config, info, model, options.files))
+        texts = map(csv_text, predict_images(run, config, info, model, options.files))
     with torch.inference_mode():
         for text in texts:
             sys.stdout.write(printable(text) if sys.stdout.isatty() else text)
@@ -59,6 +59,6 @@ def main(arguments: list[str]) -> None:
 def open_tables(paths: list[Path], info: DataInfo) -> list[Any]:
     if not info.columns:
         return []
-    from losslab.files.csv_input import open_with_columns  # imports pandas
+    from losslab.tables.csv_input import open_with_columns  # imports pandas
 
     return [open_with_columns(path, info.columns) for path in paths]

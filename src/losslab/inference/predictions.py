@@ -11,17 +11,17 @@ import torch
 from torch import Tensor, nn
 
 from losslab.config import Config
-from losslab.data.images import ImageData
 from losslab.data.info import DataInfo
-from losslab.data.pictures import find_pictures, report_skipped
-from losslab.engine.input_ranges import check_like_training
-from losslab.engine.preprocessed import load_preprocessing
 from losslab.errors import Failure, UsageError, require
-from losslab.models.logits import two_scores
+from losslab.images.data import ImageData
+from losslab.images.decoding import find_images, report_skipped
+from losslab.inference.logits import two_scores
+from losslab.inference.preprocessing import load_preprocessing
 from losslab.runs.folder import Run
+from losslab.training.input_ranges import check_like_training
 
 if TYPE_CHECKING:
-    from losslab.files.csv_input import CsvFile
+    from losslab.tables.csv_input import CsvFile
 
 VALUES_PER_BATCH = 200_000  # 255 small grey pictures, or a few large ones
 MIN_PICTURES_PER_BATCH = 16
@@ -62,7 +62,7 @@ def number_columns(name: str, output: Tensor, targets: list[str] | None) -> Colu
     return {f"{name}_{suffix}": column for suffix, column in zip(suffixes, columns, strict=True)}
 
 
-def predict_pictures(
+def predict_images(
     run: Run, config: Config, info: DataInfo, model: nn.Module, paths: list[Path]
 ) -> Iterator[Rows]:
     data = load_preprocessing(run, config)
@@ -73,7 +73,7 @@ def predict_pictures(
     files: list[str] = []
     for path in paths:
         skipped = Counter[str]()
-        found = find_pictures(path, skipped) if path.is_dir() else [str(path)]
+        found = find_images(path, skipped) if path.is_dir() else [str(path)]
         report_skipped(skipped)
         require(found, f"{path} holds no pictures")
         files += found
@@ -89,7 +89,7 @@ def predict_pictures(
 def predict_rows(
     run: Run, config: Config, info: DataInfo, model: nn.Module, files: list["CsvFile"]
 ) -> Iterator[Rows]:
-    from losslab.data.table import TableData  # imports pandas, which pictures do without
+    from losslab.tables.data import TableData  # imports pandas, which pictures do without
 
     data = load_preprocessing(run, config)
     names = info.columns or []

@@ -8,16 +8,16 @@ from pytorch_lightning.utilities.model_helpers import is_overridden
 from torch import Tensor, nn
 
 from losslab.config import Config
-from losslab.data.images import ImageData
 from losslab.data.info import DataInfo, Preprocesses
-from losslab.data.memory import Memory
+from losslab.data.seen import SeenSamples
 from losslab.data.splits import SplitData
-from losslab.engine.build import build_data
-from losslab.engine.make import target_of
-from losslab.engine.recall import FORMAT_1_SCALE
-from losslab.engine.weights import open_checkpoint
-from losslab.loop.random_state import seed_all
+from losslab.images.data import ImageData
+from losslab.process.random_state import seed_all
 from losslab.runs.folder import Run
+from losslab.training.build import build_data
+from losslab.training.make import target_of
+from losslab.training.seen_data import FORMAT_1_SCALE
+from losslab.training.weights import open_checkpoint
 
 MAX_OFFSET = 1000  # a column's centre over its scale; beyond it, float32 blurs the differences
 
@@ -32,7 +32,7 @@ def load_preprocessing(run: Run, config: Config) -> Any:
         return None
     data = build_data(config)
     if isinstance(data, SplitData):
-        data.memory = Memory(fitted=run.data_info().fitted or FORMAT_1_SCALE, is_own=True)
+        data.seen = SeenSamples(fitted=run.data_info().fitted or FORMAT_1_SCALE, is_own=True)
     # A checkpoint can be large, so it is read only for data that may have a state in it.
     has_state = is_overridden("state_dict", data) or is_overridden("load_state_dict", data)
     if has_state and (state := open_checkpoint(run, run.best).get(type(data).__qualname__)):

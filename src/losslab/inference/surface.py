@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from losslab.commands.arguments import parser_for
 from losslab.config.overrides import override
 from losslab.errors import require
 from losslab.runs.folder import Run
+from losslab.verbs import parser_for
 
 
 def main(arguments: list[str]) -> None:
@@ -23,15 +23,15 @@ def main(arguments: list[str]) -> None:
     config = run.config()
     override(config, {})
 
-    from losslab.analysis.grid import evaluate_grid
     from losslab.callbacks.progress import track
-    from losslab.engine import build
-    from losslab.engine.loss_surface import LossSurface
-    from losslab.engine.recall import check_same_data, recalled_data
-    from losslab.engine.weights import load_model
-    from losslab.plots.surface import save_grid
+    from losslab.inference.loss_grid import evaluate_grid
+    from losslab.inference.loss_surface import LossSurface
+    from losslab.inference.surface_chart import save_grid
+    from losslab.training import build
+    from losslab.training.seen_data import build_data_for_run, check_same_data
+    from losslab.training.weights import load_model
 
-    model, data = load_model(run, config), recalled_data(config, run)
+    model, data = load_model(run, config), build_data_for_run(config, run)
     check_same_data(run, data, build.describe_data(config, data, run.data_info()), {})
     surface = LossSurface(config, model, data, options.samples, options.seed)
     half = options.resolution // 2

@@ -8,10 +8,10 @@ from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from losslab.analysis.grid import Grid
+from losslab.curves.style import TRAIN, drawable, legend_above, new_figure, save_figure, wants_log
 from losslab.files.atomic import write_text
 from losslab.files.csv_output import csv_text
-from losslab.plots.style import TRAIN, drawable, legend_above, new_figure, save_figure, wants_log
+from losslab.inference.loss_grid import Grid
 
 PATH: dict[str, Any] = {"color": "k", "marker": ".", "linewidth": 1, "label": "optimizer's path"}
 LOWEST: dict[str, Any] = {"color": "gold", "marker": "*", "ms": 15, "linestyle": "", "mec": "k"}

@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from losslab.data.batches import FullBatch, can_skip
 from losslab.errors import Failure
-from losslab.loop.random_state import GLOBAL, generators_of, get_state, set_state
+from losslab.process.random_state import GLOBAL, generators_of, get_state, set_state
 from losslab.runs.checkpoint_files import is_plain
 
 log = logging.getLogger(__name__)

@@ -26,12 +26,18 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 from torchmetrics import Metric
 
-from losslab.loop.declared import declared
-from losslab.loop.merging import fed_whole, gathered_lists, merge_logged, metrics_in, uncounted
-from losslab.loop.ranks import as_only_rank, from_ranks, is_repeated, replica_of
-from losslab.loop.sharded import is_sharded, share_buffers
-from losslab.loop.shares import Chosen, batch_indices, can_share, whole_rounds
-from losslab.models.means import Mean
+from losslab.lightning_patches.fast_logging import Mean
+from losslab.lightning_patches.merging import (
+    fed_whole,
+    gathered_lists,
+    merge_logged,
+    metrics_in,
+    uncounted,
+)
+from losslab.lightning_patches.sharded import is_sharded, share_buffers
+from losslab.lightning_patches.shares import Chosen, batch_indices, can_share, whole_rounds
+from losslab.lightning_patches.typed import typed_trainer
+from losslab.process.ranks import as_only_rank, from_ranks, is_repeated, replica_of
 
 Numbered = Iterator[tuple[int | None, Any]]  # batches; one with no number is this rank's alone
 LIGHTNINGS_OWN = vars(LightningModule()).keys() - {"_buffers"}
@@ -153,7 +159,7 @@ class SharedEvaluation(_EvaluationLoop):
         module = self.trainer.lightning_module
         owners: list[object] = [
             callback
-            for callback in declared(self.trainer).callbacks
+            for callback in typed_trainer(self.trainer).callbacks
             if is_overridden(self.end_hook, callback) and not isinstance(callback, ProgressBar)
         ]
         hooks = (self.end_hook, self.end_hook.replace("_epoch", ""), "on_train_epoch_end")

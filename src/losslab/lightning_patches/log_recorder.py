@@ -14,7 +14,7 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from torch import Tensor
 from torchmetrics import Metric
 
-from losslab.models.means import Mean
+from losslab.lightning_patches.fast_logging import Mean
 
 
 class Source(NamedTuple):

@@ -13,12 +13,12 @@ from pytorch_lightning.callbacks import Timer
 from pytorch_lightning.loops import _FitLoop, _TrainingEpochLoop
 from pytorch_lightning.utilities.seed import isolate_rng
 
-from losslab.loop.declared import callbacks_of, is_by_step
-from losslab.loop.module_state import load_module_state, module_state
-from losslab.loop.position import Position, is_persistent
-from losslab.loop.ranks import from_ranks
-from losslab.loop.sharded import dump_whole, is_sharded, load_shards
-from losslab.loop.tap import Tap
+from losslab.lightning_patches.data_position import Position, is_persistent
+from losslab.lightning_patches.log_recorder import Tap
+from losslab.lightning_patches.module_state import load_module_state, module_state
+from losslab.lightning_patches.sharded import dump_whole, is_sharded, load_shards
+from losslab.lightning_patches.typed import callbacks_of, is_by_step
+from losslab.process.ranks import from_ranks
 
 
 class BetweenBatches(Callback):

@@ -18,9 +18,9 @@ from pytorch_lightning.utilities import move_data_to_device
 from torch import nn
 from torchmetrics import Metric
 
-from losslab.loop.declared import declared
-from losslab.loop.ranks import from_ranks, from_replicas
-from losslab.models.means import Mean
+from losslab.lightning_patches.fast_logging import Mean
+from losslab.lightning_patches.typed import typed_trainer
+from losslab.process.ranks import from_ranks, from_replicas
 
 MOST_METRICS = 1000  # in one container: a longer one holds something else
 DESCRIPTION = ("fx", "name", "logger", "on_step", "add_dataloader_idx", "dataloader_idx")
@@ -72,7 +72,7 @@ def metrics_in(trainer: Trainer) -> dict[str, Metric]:
             for key, each in islice(items, MOST_METRICS):
                 search(f"{name}.{key}", each, depth - 1)
 
-    for place, owner in enumerate([trainer.lightning_module, *declared(trainer).callbacks]):
+    for place, owner in enumerate([trainer.lightning_module, *typed_trainer(trainer).callbacks]):
         search(str(place), vars(owner), depth=3)
     return dict({id(metric): (name, metric) for name, metric in found.items()}.values())
 

@@ -7,7 +7,7 @@ from pytorch_lightning import LightningModule
 from pytorch_lightning.utilities import move_data_to_device
 from torchmetrics import Metric
 
-from losslab.loop.sharded import local, set_gradient
+from losslab.lightning_patches.sharded import local, set_gradient
 
 FLAGS = ("training", "track_running_stats")  # fine-tuning callbacks set both, in some epoch
 

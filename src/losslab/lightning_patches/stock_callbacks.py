@@ -6,8 +6,8 @@ from typing import Any
 from pytorch_lightning import Trainer
 from pytorch_lightning.callbacks import ModelCheckpoint, StochasticWeightAveraging, Timer
 
-from losslab.analysis.history import Row
-from losslab.loop.declared import callbacks_of
+from losslab.curves.history import Row
+from losslab.lightning_patches.typed import callbacks_of
 from losslab.runs.folder import Run
 
 

@@ -11,7 +11,7 @@ from torchmetrics import Metric
 
 from losslab.data.batches import Batch
 from losslab.data.info import DataInfo
-from losslab.models.means import StageMetrics, log_means
+from losslab.lightning_patches.fast_logging import StageMetrics, log_means
 from losslab.models.optimizers import OptimizerConfig, make_optimizer
 
 Scores = Mapping[str, Tensor | float]

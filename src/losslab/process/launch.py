@@ -21,11 +21,11 @@ from pytorch_lightning.plugins.environments import SLURMEnvironment
 from pytorch_lightning.strategies import ParallelStrategy
 
 from losslab.config import Config
-from losslab.engine import slurm
-from losslab.engine.environment import environment
-from losslab.engine.outcome import Outcome
 from losslab.errors import Failure
+from losslab.process import slurm
+from losslab.process.environment import environment
 from losslab.runs.folder import Run
+from losslab.training.outcome import Outcome
 
 REPORT_PIPE = "LOSSLAB_REPORT_PIPE"
 READY, DONE = b"<", b">"  # a worker writes the first there, and then the second or its error
@@ -69,7 +69,7 @@ class Worker:
         self.rank, (self.pipe, theirs) = rank, os.pipe()
         variables = {"LOCAL_RANK": str(rank), "PYTHONPATH": os.pathsep.join(sys.path)}
         self.process = subprocess.Popen(
-            [sys.executable, "-m", "losslab.engine.worker", json.dumps(config), run.path],
+            [sys.executable, "-m", "losslab.training.worker", json.dumps(config), run.path],
             env=os.environ | variables | {REPORT_PIPE: str(theirs)},
             pass_fds=[theirs],
             stdin=subprocess.PIPE,  # it closes when rank 0 dies

@@ -6,7 +6,7 @@ Nothing is saved on a signal: the last checkpoint is all that `resume` needs.
 import signal
 from types import FrameType
 
-from losslab.engine import slurm
+from losslab.process import slurm
 
 received: list[int] = []
 

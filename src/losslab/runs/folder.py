@@ -13,10 +13,10 @@ from zipfile import BadZipFile
 import numpy as np
 import yaml
 
-from losslab.analysis.history import COUNTERS, Row
 from losslab.config import Config
+from losslab.curves.history import COUNTERS, Row
 from losslab.data.info import DataInfo
-from losslab.data.memory import Memory
+from losslab.data.seen import SeenSamples
 from losslab.errors import Failure, UsageError
 from losslab.files.atomic import append_text, replacing, write_text
 from losslab.files.csv_output import csv_text
@@ -33,7 +33,7 @@ class Run:
         self.path = Path(path)
         self.config_file = self.path / "config.yaml"
         self.data_file = self.path / "data.json"
-        self.memory_file = self.path / "samples.npz"
+        self.seen_file = self.path / "samples.npz"
         self.ranges_file = self.path / "inputs.json"
         self.history_file = self.path / "history.csv"
         self.result_file = self.path / "result.json"
@@ -59,7 +59,7 @@ class Run:
 
     def files(self) -> list[Path]:
         """Those of a run's own files that exist."""
-        own = [self.config_file, self.data_file, self.memory_file, self.ranges_file, self.log]
+        own = [self.config_file, self.data_file, self.seen_file, self.ranges_file, self.log]
         own += [self.history_file, self.result_file, self.chart, self.best, self.last]
         return [path for path in own if path.exists()] + list(self.path.glob(EVENT_FILES))
 
@@ -84,17 +84,19 @@ class Run:
     def save_data_info(self, info: DataInfo) -> None:
         write_text(self.data_file, json.dumps(info.to_json(), indent=2) + "\n")
 
-    def memory(self) -> Memory | None:
-        if not self.memory_file.exists():
+    def seen(self) -> SeenSamples | None:
+        if not self.seen_file.exists():
             return None
         try:
-            with np.load(self.memory_file) as ids:
-                return Memory(ids["train"], ids["val"], ids["test"], self.data_info().fitted, True)
+            with np.load(self.seen_file) as ids:
+                return SeenSamples(
+                    ids["train"], ids["val"], ids["test"], self.data_info().fitted, True
+                )
         except (EOFError, KeyError, ValueError, BadZipFile) as error:
-            raise Failure(f"{self.memory_file} is damaged") from error
+            raise Failure(f"{self.seen_file} is damaged") from error
 
-    def save_memory(self, memory: Memory) -> None:
-        with replacing(self.memory_file) as file:
+    def save_seen(self, memory: SeenSamples) -> None:
+        with replacing(self.seen_file) as file:
             np.savez(file, train=memory.train, val=memory.val, test=memory.test)
 
     def result(self) -> Config:

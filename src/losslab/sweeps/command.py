@@ -12,15 +12,15 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig
 
-from losslab.commands.report import report
+from losslab.compare.records import find_sources
+from losslab.compare.report import report
 from losslab.console import program, resume_command
-from losslab.engine import slurm
-from losslab.engine.environment import is_rank_zero
 from losslab.errors import Failure, require
+from losslab.process import slurm
+from losslab.process.environment import is_rank_zero
 from losslab.runs.folder import Run
 from losslab.runs.lock import locked
-from losslab.runs.records import find_sources
-from losslab.runs.sweep import Plan, Sweep, label_of
+from losslab.sweeps.folder import Plan, Sweep, label_of
 
 log = logging.getLogger(__name__)
 
@@ -91,7 +91,7 @@ def reported_sweep(resumed: bool) -> Iterator[None]:
             if (sweep := command.sweep) and (sources := list(find_sources(sweep.path))):
                 records = report(sources, sweep.path)
                 if sweep.study_file.exists():
-                    from losslab.search.conclusion import conclude
+                    from losslab.sweeps.search.conclusion import conclude
 
                     conclude(sweep)
     failed = [each.source for each in records if each.status not in ("finished", "pruned")]

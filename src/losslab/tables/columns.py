@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from losslab.analysis.names import fold
+from losslab.curves.names import normalize_name
 from losslab.errors import Failure
-from losslab.files.csv_input import CsvFile, is_empty
-from losslab.files.numbers import Ambiguous, parse_number
+from losslab.tables.csv_input import CsvFile, is_empty
+from losslab.tables.numbers import Ambiguous, parse_number
 
 # Plain data: "name", "kind" (number, date or category), and what `fit_column` adds
 Column = dict[str, Any]
@@ -67,7 +67,7 @@ def kind_of(file: CsvFile, cells: pd.Series) -> str:
     if distinct + empty.any() <= 1:
         return "constant"
     kind, share = kind_of_values(file, cells), distinct / len(cells)
-    named_as_id = ID_NAME.search(fold(name)) or CAMEL_ID.search(name)
+    named_as_id = ID_NAME.search(normalize_name(name)) or CAMEL_ID.search(name)
     if kind == "category" and distinct > FEW:
         if named_as_id and share > DISTINCT_IDS:
             return "identifier"

@@ -11,9 +11,10 @@ import charset_normalizer
 import numpy as np
 import pandas as pd
 
-from losslab.analysis.names import fold
+from losslab.curves.names import normalize_name
 from losslab.errors import Failure
-from losslab.files.numbers import EMPTY, NUMERIC, Ambiguous, decimal_marks, parse_number
+from losslab.files.csv_output import NUMERIC
+from losslab.tables.numbers import EMPTY, Ambiguous, decimal_marks, parse_number
 
 MAX_BYTES = 10**9
 MAX_TITLE_ROWS = 50
@@ -75,7 +76,9 @@ class CsvFile:
         top = self.top_rows(separator)
         if not top:
             return None
-        headers = [(line, cells) for line, cells in top if is_header(set(map(fold, cells)))]
+        headers = [
+            (line, cells) for line, cells in top if is_header(set(map(normalize_name, cells)))
+        ]
         _, first = top[0]
         if len(first) == len(bare) and all(map(NUMERIC.fullmatch, first)):
             headers.append((0, list(bare)))
@@ -136,13 +139,13 @@ class CsvFile:
 
     def column(self, *names: str) -> int | None:
         """The position of the first of these names that the header has."""
-        folded = [fold(cell) for cell in self.header]
+        folded = [normalize_name(cell) for cell in self.header]
         for name in names:
-            if folded.count(fold(name)) == 1:
-                return folded.index(fold(name))
+            if folded.count(normalize_name(name)) == 1:
+                return folded.index(normalize_name(name))
             if self.header.count(name) == 1:
                 return self.header.index(name)
-            if fold(name) in folded:
+            if normalize_name(name) in folded:
                 raise Failure(f"{self.path}: more than one column is called {name!r}")
         return None
 
@@ -188,7 +191,7 @@ def is_empty(cells: pd.Series) -> np.ndarray:
 
 
 def open_with_columns(path: Path, columns: list[str]) -> CsvFile:
-    names = {fold(name) for name in columns}
+    names = {normalize_name(name) for name in columns}
     try:
         return CsvFile(path, names.issubset, f"the columns {', '.join(columns)}"[:400], columns)
     except NoHeader as error:

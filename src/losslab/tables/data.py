@@ -10,9 +10,11 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from losslab.analysis.names import fold
+from losslab.curves.names import normalize_name
 from losslab.data.batches import Samples, batches, device_of
-from losslab.data.columns import (
+from losslab.data.splits import Pool, SplitData
+from losslab.errors import UsageError, require
+from losslab.tables.columns import (
     Column,
     fit_column,
     kind_of,
@@ -21,10 +23,8 @@ from losslab.data.columns import (
     raw_numbers,
     values_of,
 )
-from losslab.data.encoding import Encoder
-from losslab.data.splits import Pool, SplitData
-from losslab.errors import UsageError, require
-from losslab.files.csv_input import CsvFile, NoHeader, is_empty
+from losslab.tables.csv_input import CsvFile, NoHeader, is_empty
+from losslab.tables.encoding import Encoder
 
 log = logging.getLogger(__name__)
 Names = str | int | list[str | int] | None
@@ -66,7 +66,7 @@ class TableData(SplitData):
     @cached_property
     def file(self) -> CsvFile:
         require(self.path.is_file(), f"data.file={self.path} is not a file")
-        wanted = {fold(name) for name in self.named["target"]}
+        wanted = {normalize_name(name) for name in self.named["target"]}
         try:
             return CsvFile(self.path, wanted.issubset, "the target")
         except NoHeader:  # `position` will name the columns that there are
@@ -102,21 +102,26 @@ class TableData(SplitData):
     @cached_property
     def known(self) -> dict[str, Any] | None:
         """The run's own preprocessing, or that of its `init_from`, whose weights depend on it."""
-        fitted = self.memory.fitted
+        fitted = self.seen.fitted
         if not fitted or "columns" not in fitted:
             return None
-        same_targets = [*map(fold, fitted["targets"])] == [*map(fold, self.named["target"])]
+        same_targets = [*map(normalize_name, fitted["targets"])] == [
+            *map(normalize_name, self.named["target"])
+        ]
         return fitted if same_targets else None
 
     @cached_property
     def inputs(self) -> list[Column]:
         if self.known:
-            read = {fold(column["name"]) for column in self.known["columns"]}
+            read = {normalize_name(column["name"]) for column in self.known["columns"]}
             for name in (*self.named["ignore"], *self.named["group"]):
-                if fold(name) in read:
+                if normalize_name(name) in read:
                     raise UsageError(f"{name!r} cannot be left out: the run's weights read it")
             for name in self.named["keep"]:
-                require(fold(name) in read, f"data.keep: the run's weights do not read {name!r}")
+                require(
+                    normalize_name(name) in read,
+                    f"data.keep: the run's weights do not read {name!r}",
+                )
             self.read_as_in_training(self.file)
             return self.known["columns"]
         for at in set(self.positions("keep")) & set(self.positions("target")):
@@ -169,7 +174,7 @@ class TableData(SplitData):
     @cached_property
     def content(self) -> pd.DataFrame:
         """What identifies a row: its inputs, to the digits that any program keeps when it saves."""
-        names = [fold(column["name"]) for column in self.inputs]
+        names = [normalize_name(column["name"]) for column in self.inputs]
         named = dict(zip(names, self.values, strict=True))
         return pd.DataFrame({name: rounded(named[name]) for name in sorted(named)})
 

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from losslab.data.columns import Column
+from losslab.tables.columns import Column
 
 PERIODS = (365.2425, 7, 1)  # days: a date also tells its place in the year, the week and the day
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 EMPTY = {"", "na", "n/a", "#n/a", "#na#", "null", "none", "-", "?", "unknown", "missing"}
-NUMERIC = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?", re.IGNORECASE)
+
 AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2}([.,]\d{3})+")  # 1,234: decimals or thousands?
 DECIMAL = re.compile(r"[-+]?(?:\d*|\d{1,3}(?:[.,]\d{3})+)([.,])\d+(e[-+]?\d+)?%?", re.IGNORECASE)
 # Spaces or apostrophes between thousands, a leading apostrophe, a currency, a space before %

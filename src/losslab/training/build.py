@@ -12,12 +12,12 @@ from losslab.config import Config
 from losslab.config.arguments import all_parameters, check_arguments, parameters_of
 from losslab.data.info import DataInfo
 from losslab.data.splits import SplitData
-from losslab.engine.make import make, target_of
-from losslab.engine.speed import flush_denormals
 from losslab.errors import UsageError, require
-from losslab.loop.random_state import seed_all
 from losslab.models import OptimizerConfig
 from losslab.models.supervised import Supervised
+from losslab.process.random_state import seed_all
+from losslab.process.speed import flush_denormals
+from losslab.training.make import make, target_of
 
 
 def build_data(config: Config) -> LightningDataModule:
@@ -55,7 +55,7 @@ def describe_data(config: Config, data: LightningDataModule, known: DataInfo) ->
     if learns and is_lacking:
         other = build_data(config)
         if isinstance(other, SplitData) and isinstance(data, SplitData):
-            other.memory = data.memory
+            other.seen = data.seen
         other.prepare_data()
         other.setup("fit")
         info = DataInfo.of(other)

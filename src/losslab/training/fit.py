@@ -13,22 +13,22 @@ from pytorch_lightning.utilities.model_helpers import is_overridden
 from losslab.callbacks import Checkpoints
 from losslab.config import Config
 from losslab.data.info import DataInfo
-from losslab.engine.build import build_model, describe_data, explain_mismatch, for_trainer
-from losslab.engine.environment import environment
-from losslab.engine.input_ranges import InputRanges
-from losslab.engine.launch import ranks
-from losslab.engine.optimizer_check import OptimizerCheck
-from losslab.engine.outcome import Outcome
-from losslab.engine.recall import recalled_data
-from losslab.engine.scoring import Scorer, can_test
-from losslab.engine.speed import files_kept, threads_for
-from losslab.engine.start import Start
-from losslab.engine.trainers import build_trainer
 from losslab.errors import UsageError, require
-from losslab.loop.declared import callbacks_of, declared
-from losslab.loop.random_state import seed_all
-from losslab.loop.sharded import is_sharded
+from losslab.lightning_patches.sharded import is_sharded
+from losslab.lightning_patches.typed import callbacks_of, typed_trainer
+from losslab.process.environment import environment
+from losslab.process.launch import ranks
+from losslab.process.random_state import seed_all
+from losslab.process.speed import files_kept, threads_for
 from losslab.runs.folder import Run
+from losslab.training.build import build_model, describe_data, explain_mismatch, for_trainer
+from losslab.training.input_ranges import InputRanges
+from losslab.training.optimizer_check import OptimizerCheck
+from losslab.training.outcome import Outcome
+from losslab.training.scoring import Scorer, can_test
+from losslab.training.seen_data import build_data_for_run
+from losslab.training.start import Start
+from losslab.training.trainers import build_trainer
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ def fit(
     *more: Callback,
 ) -> None:
     """Continues from the run's last checkpoint if it has one. Only rank 0 has an `outcome`."""
-    data = recalled_data(config, run)
+    data = build_data_for_run(config, run)
     info = describe_data(config, data, run.data_info())
     model = build_model(config, info)
     callbacks = [Start(config, run, model), OptimizerCheck(config, overrides), *more]
@@ -72,7 +72,7 @@ def fit(
             log.info("best.ckpt holds SWA's average, and the closing metrics are its own")
             metrics = scorer.validate()
         if config["test"] and can_test(config, model, data):
-            metrics |= scorer.test(declared(trainer).callbacks)
+            metrics |= scorer.test(typed_trainer(trainer).callbacks)
     if outcome:
         outcome.cut_short, outcome.metrics = checkpoints.cut_short, metrics
 

@@ -15,8 +15,8 @@ from omegaconf import DictConfig, OmegaConf
 
 from losslab.config import CONF
 from losslab.console import program
-from losslab.engine import slurm
-from losslab.engine.environment import environment
+from losslab.process import slurm
+from losslab.process.environment import environment
 
 
 def run_hydra(job: Callable[[DictConfig], Any], arguments: list[str], conf: Path = CONF) -> None:

@@ -15,7 +15,7 @@ from losslab.data.batches import samples_of, unchanged
 from losslab.data.info import DataInfo, Preprocesses
 from losslab.errors import UsageError
 from losslab.files.atomic import write_text
-from losslab.loop.declared import declared
+from losslab.lightning_patches.typed import typed_trainer
 from losslab.runs.folder import Run, read
 
 ROWS = 20_000
@@ -38,7 +38,7 @@ class InputRanges(Callback):
         return not isinstance(data, Preprocesses)
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
-        if not (trainer.is_global_zero and DataInfo.of(declared(trainer).datamodule).columns):
+        if not (trainer.is_global_zero and DataInfo.of(typed_trainer(trainer).datamodule).columns):
             self.wanted = False
 
     def on_train_batch_start(
@@ -66,7 +66,7 @@ class InputRanges(Callback):
 
 
 def transforms_inputs(trainer: Trainer, module: LightningModule) -> bool:
-    owners = (module, declared(trainer).datamodule)
+    owners = (module, typed_trainer(trainer).datamodule)
     if any(is_overridden(hook, owner) for hook in HOOKS for owner in owners):
         return True
     samples = samples_of(trainer.train_dataloader)

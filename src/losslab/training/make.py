@@ -11,9 +11,9 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from losslab.config import Config
 from losslab.config.arguments import all_parameters, check_arguments
-from losslab.engine.lightning_alias import alias_lightning
-from losslab.engine.speed import freeze_imports
 from losslab.errors import UsageError, missing_extra, require
+from losslab.lightning_patches.alias import alias_lightning
+from losslab.process.speed import freeze_imports
 
 
 def target_of(section: str, node: Config) -> Callable[..., Any]:

@@ -5,8 +5,8 @@ import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 
 from losslab.config import Config
-from losslab.engine.make import target_of
 from losslab.errors import require
+from losslab.training.make import target_of
 
 log = logging.getLogger(__name__)
 

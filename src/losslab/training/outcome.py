@@ -13,12 +13,12 @@ from secrets import token_hex
 from typing import TYPE_CHECKING
 
 from losslab import __version__
-from losslab.analysis.findings import Finding, diagnose, too_short
-from losslab.analysis.history import Axis, Monitor, Row, axis_of, metrics_of
 from losslab.config import Config
 from losslab.console import logging_to, printable, resume_command
-from losslab.engine import signals, slurm
+from losslab.curves.findings import Finding, diagnose, too_short
+from losslab.curves.history import Axis, Monitor, Row, axis_of, metrics_of
 from losslab.errors import Diverged, Failure, Pruned, Requeue, UsageError
+from losslab.process import signals, slurm
 from losslab.runs.folder import Run
 
 if TYPE_CHECKING:
@@ -103,14 +103,14 @@ class Outcome:
         if isinstance(error, UsageError):
             return
         if not self.run.chart.exists():
-            from losslab.plots.curves import loss_figure
-            from losslab.plots.style import save_figure
+            from losslab.curves.chart import loss_figure
+            from losslab.curves.style import save_figure
 
             figure = loss_figure(self.run.history(), self.config["name"], axis=self.axis)
             save_figure(figure, self.run.chart)
         print(printable(summary(self.run, result, self.axis)), flush=True)
         if self.trainer:
-            from losslab.callbacks.board import publish
+            from losslab.callbacks.loggers import publish
 
             publish(self.trainer.loggers, self.run, self.config, result, self.axis)
 

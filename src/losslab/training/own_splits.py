@@ -9,12 +9,12 @@ from pytorch_lightning import LightningDataModule
 from pytorch_lightning.utilities import CombinedLoader
 from pytorch_lightning.utilities.seed import isolate_rng
 
+from losslab.check.batch_contents import largest_tensor, row_ids
 from losslab.config import Config
-from losslab.data.contents import largest_tensor, row_ids
 from losslab.data.splits import SplitData
-from losslab.engine.build import build_data
 from losslab.errors import UsageError, require
-from losslab.loop.random_state import seed_all
+from losslab.process.random_state import seed_all
+from losslab.training.build import build_data
 
 SPLIT_KEY = re.compile(
     r"split|seed|random_state|fold|holdout|(train|val|test).*(size|share|frac|ratio)"

@@ -8,18 +8,18 @@ from pathlib import Path
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
-from losslab.commands import train
-from losslab.commands.arguments import parser_for
 from losslab.config import Config
 from losslab.config.overrides import override, parse_overrides
 from losslab.config.settings import DATA_PATHS, flatten
 from losslab.console import program
-from losslab.engine.environment import is_rank_zero
-from losslab.engine.outcome import Outcome
 from losslab.errors import Failure, require
+from losslab.process.environment import is_rank_zero
 from losslab.runs.folder import Run
 from losslab.runs.lock import locked
-from losslab.runs.sweep import Sweep
+from losslab.sweeps.folder import Sweep
+from losslab.training import train
+from losslab.training.outcome import Outcome
+from losslab.verbs import parser_for
 
 LENGTH = ("trainer.max_epochs", "trainer.max_steps")
 SWEEP_KEYS = ("hydra.sweeper.n_trials", "hydra.sweeper.n_jobs", "hydra/launcher", "hydra.launcher")
@@ -57,18 +57,18 @@ def main(arguments: list[str]) -> None:
         require(key in CHANGEABLE or same, f"{key} cannot change on resume. {start_over}")
     override(config, overrides)
 
-    from losslab.engine import build
-    from losslab.engine.fit import fit
-    from losslab.engine.recall import check_same_data, recalled_data
-    from losslab.engine.trainers import check_trainer
-    from losslab.engine.weights import builds_late, load_weights, open_checkpoint
+    from losslab.training import build
+    from losslab.training.fit import fit
+    from losslab.training.seen_data import build_data_for_run, check_same_data
+    from losslab.training.trainers import check_trainer
+    from losslab.training.weights import builds_late, load_weights, open_checkpoint
 
     if not is_rank_zero():
         return fit(config, run, outcome=None)
 
     with locked(run.path):
         # Everything that can be refused is refused here, before the folder changes.
-        data = recalled_data(config, run)
+        data = build_data_for_run(config, run)
         info = build.describe_data(config, data, run.data_info())
         check_same_data(run, data, info, overrides)
         check_trainer(config)

@@ -9,17 +9,17 @@ from pytorch_lightning import Callback, LightningDataModule, LightningModule, Tr
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.utilities.model_helpers import is_overridden
 
-from losslab.analysis.history import Row
-from losslab.analysis.names import usual_names
-from losslab.callbacks.board import attach
+from losslab.callbacks.loggers import attach
 from losslab.config import Config
+from losslab.curves.history import Row
+from losslab.curves.names import usual_names
 from losslab.data.info import DataInfo
-from losslab.engine.build import for_trainer
-from losslab.engine.speed import files_kept
-from losslab.engine.trainers import build_tester, for_testing
-from losslab.engine.weights import BestWeights
-from losslab.loop.random_state import seed_all
+from losslab.process.random_state import seed_all
+from losslab.process.speed import files_kept
 from losslab.runs.folder import Run
+from losslab.training.build import for_trainer
+from losslab.training.trainers import build_tester, for_testing
+from losslab.training.weights import BestWeights
 
 
 def can_test(config: Config, model: LightningModule, data: LightningDataModule) -> bool:

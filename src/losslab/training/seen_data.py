@@ -9,47 +9,47 @@ from pytorch_lightning import LightningDataModule
 from losslab.config import Config
 from losslab.config.settings import DATA_PATHS
 from losslab.data.info import DataInfo
-from losslab.data.memory import Memory
+from losslab.data.seen import SeenSamples
 from losslab.data.splits import SplitData
-from losslab.engine.build import build_data
 from losslab.errors import Failure, require
 from losslab.runs.folder import Run
+from losslab.training.build import build_data
 
 log = logging.getLogger(__name__)
 # Runs of format 1 scaled a picture of more than 8 bits by its type's whole range.
 FORMAT_1_SCALE = {"levels": "full"}
 
 
-def recalled_data(config: Config, run: Run) -> LightningDataModule:
+def build_data_for_run(config: Config, run: Run) -> LightningDataModule:
     """The config's data, which knows what the run, or else its `init_from`, has seen."""
     data, memory = build_data(config), recall(config, run)
     if isinstance(data, SplitData):
-        data.memory = memory
+        data.seen = memory
     return data
 
 
-def recall(config: Config, run: Run) -> Memory:
-    if run.memory_file.exists() or run.last.exists():
-        return memory_of(run, config)
+def recall(config: Config, run: Run) -> SeenSamples:
+    if run.seen_file.exists() or run.last.exists():
+        return seen_by(run, config)
     if config["init_from"]:
-        return replace(memory_of(Run.open(config["init_from"]), config), is_own=False)
-    return Memory()
+        return replace(seen_by(Run.open(config["init_from"]), config), is_own=False)
+    return SeenSamples()
 
 
 def remember(config: Config, run: Run, data: LightningDataModule | None) -> None:
     """Before the first step, and again when a run is resumed."""
-    memory = data.memory if isinstance(data, SplitData) else recall(config, run)
+    memory = data.seen if isinstance(data, SplitData) else recall(config, run)
     if isinstance(data, SplitData) and data.pool:
         data.check_splits()
-        memory = memory.merged(data.pool.memory_of(data.splits))
-    run.save_memory(memory)
+        memory = memory.merged(data.pool.seen_by(data.splits))
+    run.save_seen(memory)
 
 
-def memory_of(run: Run, config: Config) -> Memory:
+def seen_by(run: Run, config: Config) -> SeenSamples:
     """A run of format 1 kept none, but its split can be drawn again while its files are there."""
-    if memory := run.memory():
+    if memory := run.seen():
         return memory
-    saved, empty = run.config(), Memory(fitted=FORMAT_1_SCALE, is_own=True)
+    saved, empty = run.config(), SeenSamples(fitted=FORMAT_1_SCALE, is_own=True)
     # Its own folder of data may have moved, so the one in use is tried too.
     folder_keys = {"root", "data_dir"} & saved["data"].keys() & config["data"].keys()
     moved = {key: config["data"][key] for key in folder_keys}
@@ -64,7 +64,7 @@ def memory_of(run: Run, config: Config) -> Memory:
             if data.fingerprint == run.data_info().fingerprint:
                 # Format 1 split copies like any other samples, so each gets an id of its own.
                 splits = data.draw_splits(replace(data.pool, ids=np.arange(len(data.pool.ids))))
-                return data.pool.memory_of(splits).merged(empty)
+                return data.pool.seen_by(splits).merged(empty)
         except Failure:
             continue
     lost = f"{run.path} has no record of its samples, and its files have changed or gone"

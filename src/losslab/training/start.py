@@ -11,20 +11,20 @@ from torch.nn.parameter import is_lazy
 
 from losslab.config import Config
 from losslab.data.info import DataInfo
-from losslab.engine.overlap import check_same_split
-from losslab.engine.recall import remember
-from losslab.engine.weights import (
+from losslab.errors import Failure, UsageError
+from losslab.lightning_patches.loops import restore_early
+from losslab.lightning_patches.sharded import is_sharded
+from losslab.lightning_patches.typed import typed_trainer
+from losslab.process.ranks import is_repeated
+from losslab.runs.folder import Run
+from losslab.training.own_splits import check_same_split
+from losslab.training.seen_data import remember
+from losslab.training.weights import (
     builds_late,
     load_into_ranks,
     load_weights,
     open_checkpoint,
 )
-from losslab.errors import Failure, UsageError
-from losslab.loop.declared import declared
-from losslab.loop.loops import restore_early
-from losslab.loop.ranks import is_repeated
-from losslab.loop.sharded import is_sharded
-from losslab.runs.folder import Run
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ class Start(Callback):
                 raise UsageError(f"init_from: {error}") from error
 
     def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
-        data = declared(trainer).datamodule
+        data = typed_trainer(trainer).datamodule
         if self.resumes and is_sharded(trainer.strategy):
             restore_early(trainer, open_checkpoint(self.run, self.run.last))
         if self.source and data:

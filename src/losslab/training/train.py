@@ -12,18 +12,18 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from losslab.commands.hydra_main import run_hydra
-from losslab.commands.sweeps import job_arguments, job_label, reported_sweep
 from losslab.config import CONF, Config
 from losslab.config.settings import check, resolve
 from losslab.console import program, set_up_logging
-from losslab.engine import slurm
-from losslab.engine.environment import is_rank_zero
-from losslab.engine.outcome import Outcome, describe
 from losslab.errors import Pruned, UsageError, require
+from losslab.process import slurm
+from losslab.process.environment import is_rank_zero
 from losslab.runs.folder import Run
 from losslab.runs.lock import locked
-from losslab.runs.sweep import Sweep
+from losslab.sweeps.command import job_arguments, job_label, reported_sweep
+from losslab.sweeps.folder import Sweep
+from losslab.training.hydra_main import run_hydra
+from losslab.training.outcome import Outcome, describe
 
 log = logging.getLogger(__name__)
 COMPARED_GROUPS = ("data", "model", "optimizer", "scheduler", "callbacks", "augment")
@@ -53,7 +53,7 @@ def job(cfg: DictConfig) -> None:
         config = run.config() if again else resolve(cfg)
         with held(run, config, command, sweep, again) as outcome:
             check(config)
-            from losslab.engine.fit import fit  # imports torch, so as late as possible
+            from losslab.training.fit import fit  # imports torch, so as late as possible
 
             fit(config, run, outcome, hydra.overrides.task, *trial_callbacks(sweep))
     except Exception as error:
@@ -109,6 +109,6 @@ def held(
 def trial_callbacks(sweep: Sweep | None) -> list[Any]:
     if not (sweep and sweep.study_file.exists() and HydraConfig.get().sweeper.pruner):
         return []
-    from losslab.search.pruning import Pruning
+    from losslab.sweeps.search.pruning import Pruning
 
     return [Pruning(sweep, HydraConfig.get().job.num, HydraConfig.get().sweeper.pruner)]

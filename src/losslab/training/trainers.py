@@ -18,16 +18,16 @@ from pytorch_lightning.profilers import PassThroughProfiler
 from pytorch_lightning.strategies import DDPStrategy, DeepSpeedStrategy, FSDPStrategy
 from pytorch_lightning.utilities.model_helpers import is_overridden
 
-from losslab.analysis.history import Monitor
 from losslab.callbacks import Board, Checkpoints, History, Schedule
+from losslab.callbacks.keep_signals import KeepSignals
 from losslab.config import Config
 from losslab.config.settings import plugins_of
-from losslab.engine import slurm
-from losslab.engine.build import takes_scheduler
-from losslab.engine.keep_signals import KeepSignals
-from losslab.engine.make import make, target_of
+from losslab.curves.history import Monitor
 from losslab.errors import UsageError, require
+from losslab.process import slurm
 from losslab.runs.folder import Run
+from losslab.training.build import takes_scheduler
+from losslab.training.make import make, target_of
 
 NOT_RESUMABLE = {BatchSizeFinder: "the batch size that it found", ModelPruning: "its masks"}
 TESTER_KEYS = {"_target_", "accelerator", "precision", "plugins", "inference_mode"}

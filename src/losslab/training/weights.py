@@ -11,13 +11,13 @@ from pytorch_lightning.utilities.model_helpers import is_overridden
 
 from losslab.config import Config
 from losslab.config.settings import plugins_of
-from losslab.engine.build import build_model
 from losslab.errors import Failure, require
-from losslab.loop.evaluation import share_evaluation
-from losslab.loop.sharded import is_sharded, load_sharded_weights
+from losslab.lightning_patches.evaluation import share_evaluation
+from losslab.lightning_patches.sharded import is_sharded, load_sharded_weights
 from losslab.models.supervised import Supervised
 from losslab.runs.checkpoint_files import read_checkpoint
 from losslab.runs.folder import Run
+from losslab.training.build import build_model
 
 COMPILED = "_orig_mod."
 

@@ -8,11 +8,11 @@ import threading
 import traceback
 
 from losslab.console import set_up_logging
-from losslab.engine import slurm
-from losslab.engine.outcome import describe
-from losslab.engine.speed import tune_memory
 from losslab.errors import Diverged, Failure, Pruned, Requeue
+from losslab.process import slurm
+from losslab.process.speed import tune_memory
 from losslab.runs.folder import Run
+from losslab.training.outcome import describe
 
 
 def exit_with_rank_zero() -> None:
@@ -26,8 +26,8 @@ def main() -> None:
     set_up_logging()
     logging.disable(logging.INFO)  # rank 0 says the same
     tune_memory()
-    from losslab.engine.fit import fit  # after logging is set up, or Lightning adds a handler
-    from losslab.engine.launch import DONE, REPORT_PIPE
+    from losslab.process.launch import DONE, REPORT_PIPE
+    from losslab.training.fit import fit  # after logging is set up, or Lightning adds a handler
 
     try:
         fit(json.loads(sys.argv[1]), Run(sys.argv[2]), outcome=None)

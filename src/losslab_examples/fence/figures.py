@@ -7,13 +7,13 @@ from pytorch_lightning import LightningModule, Trainer
 from torch import Tensor
 from torchmetrics.functional import spearman_corrcoef
 
-from losslab.analysis.history import Row
 from losslab.callbacks.history import HistoryReader
+from losslab.curves.chart import draw_pair
+from losslab.curves.history import Row
+from losslab.curves.style import TRAIN, VAL, new_figure, save_figure
 from losslab.files.atomic import write_text
 from losslab.files.csv_output import csv_text
-from losslab.loop.declared import declared
-from losslab.plots.curves import draw_pair
-from losslab.plots.style import TRAIN, VAL, new_figure, save_figure
+from losslab.lightning_patches.typed import typed_trainer
 from losslab_examples.fence.data import SIDE, FenceData
 from losslab_examples.fence.model import Replicas
 
@@ -31,14 +31,14 @@ class FenceFigures(HistoryReader):
         self.curves = saved.get("curves", {})
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
-        data = declared(trainer).datamodule
+        data = typed_trainer(trainer).datamodule
         if isinstance(module, Replicas) and isinstance(data, FenceData):
             for split in ("train", "val"):
                 now = losses_on(module, *data.splits[split])[None]
                 self.curves[split] = torch.cat([self.curves.get(split, now[:0]), now])
 
     def on_fit_end(self, trainer: Trainer, module: LightningModule) -> None:
-        data, folder = declared(trainer).datamodule, self.history.run.path
+        data, folder = typed_trainer(trainer).datamodule, self.history.run.path
         if not isinstance(data, FenceData):
             return
         fields, name = estimate(module, data.grid), f"{data.function}, {data.split} split"

@@ -7,7 +7,7 @@ from typing import Any
 from pytorch_lightning import Callback
 from pytorch_lightning.utilities.model_helpers import is_overridden
 
-from losslab.loop.declared import declared, is_by_step
+from losslab.lightning_patches.typed import is_by_step, typed_trainer
 from losslab.models import Regressor
 from losslab_examples.fence.data import FenceData
 
@@ -16,7 +16,12 @@ SKIPPED = """backward configure_gradient_clipping configure_optimizers on_after_
     on_after_batch_transfer on_before_backward on_before_batch_transfer on_before_zero_grad
     on_train_batch_end on_train_batch_start optimizer_step optimizer_zero_grad training_step
     transfer_batch_to_device""".split()  # noqa: SIM905
-PATIENT = ("losslab.callbacks", "losslab.engine", __package__)  # callbacks that need no batch
+PATIENT = (
+    "losslab.callbacks",
+    "losslab.training",
+    "losslab.sweeps",
+    __package__,
+)  # callbacks that need no batch
 warnings.filterwarnings("ignore", ".*`dataloader_iter` (step flavor|argument)")
 
 
@@ -31,7 +36,7 @@ class ManySteps(Regressor):
         return []
 
     def needs_lightnings_loop(self) -> bool:
-        trainer = declared(self.trainer)
+        trainer = typed_trainer(self.trainer)
         return (
             bool(trainer.gradient_clip_val)
             or (trainer.accumulate_grad_batches, trainer.precision) != (1, "32-true")

@@ -6,12 +6,12 @@ import torch
 from pytorch_lightning import LightningModule, Trainer
 from torch.func import functional_call
 
-from losslab.analysis.grid import evaluate_grid
 from losslab.callbacks.history import HistoryReader
 from losslab.data.full_batch import FullBatchData
 from losslab.errors import require
-from losslab.loop.declared import declared
-from losslab.plots.surface import save_grid
+from losslab.inference.loss_grid import evaluate_grid
+from losslab.inference.surface_chart import save_grid
+from losslab.lightning_patches.typed import typed_trainer
 from losslab_examples.linear.model import Line
 
 
@@ -40,7 +40,7 @@ class LossGrid(HistoryReader):
             require(self.axes.keys() <= self.start.keys(), "loss_grid.b needs model.bias=true")
 
     def on_fit_end(self, trainer: Trainer, module: LightningModule) -> None:
-        data = declared(trainer).datamodule
+        data = typed_trainer(trainer).datamodule
         if not (isinstance(module, Line) and isinstance(data, FullBatchData)):
             return
         x, y = (tensor.double() for tensor in data.splits["train"])

@@ -7,8 +7,8 @@ from PIL import Image, ImageFilter
 from torch import Tensor
 from torchvision import datasets
 
-from losslab.data.idx import SIDE, IdxData
-from losslab.data.pictures import on_white, open_picture, to_pixels
+from losslab.images.decoding import on_white, open_image, to_pixels
+from losslab.images.idx import SIDE, IdxData
 
 BOX = 20  # MNIST fits each digit in a 20 px box, and centres its mass in 28 px
 STROKE = 0.11  # a typical MNIST stroke's width, as a share of that box
@@ -22,7 +22,7 @@ class MNISTData(IdxData):
     classes: ClassVar[list[str]] = list("0123456789")
 
     def read(self, path: str) -> Tensor:
-        return to_pixels(as_mnist_digit(open_picture(path, at_least=200)), SIDE, channels=1)
+        return to_pixels(as_mnist_digit(open_image(path, at_least=200)), SIDE, channels=1)
 
 
 def as_mnist_digit(image: Image.Image) -> Image.Image:

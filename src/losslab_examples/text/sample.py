@@ -3,7 +3,7 @@ import textwrap
 from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.loggers import TensorBoardLogger
 
-from losslab.loop.declared import declared
+from losslab.lightning_patches.typed import typed_trainer
 from losslab_examples.text.data import TextData
 from losslab_examples.text.model import CharTransformer
 
@@ -12,7 +12,7 @@ class TextSample(Callback):
     """Shows in TensorBoard what the model writes, at each validation."""
 
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
-        data = declared(trainer).datamodule
+        data = typed_trainer(trainer).datamodule
         if trainer.sanity_checking or not trainer.loggers:
             return
         if isinstance(module, CharTransformer) and isinstance(data, TextData):

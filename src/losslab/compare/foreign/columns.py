@@ -3,7 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from losslab.analysis.names import STAGES, fold, is_validation, losses_among, spellings, words
+from losslab.curves.names import (
+    STAGES,
+    is_validation,
+    losses_among,
+    normalize_name,
+    spellings,
+    words,
+)
 from losslab.errors import Failure
 
 EPOCH = ("epoch", "epochs", "train_epoch")
@@ -18,12 +25,12 @@ MAX_TESTS = 2  # scored more often, a "test" set is a validation set
 
 def is_known(name: str, named: list[str]) -> bool:
     """Whether it could matter, or the user has `named` it. Others are not parsed at all."""
-    listed = (*EPOCH, *STEP, *RATE, *MORE_ACCURACIES["val"], *map(fold, named))
-    if fold(name) in listed or "loss" in fold(name):
+    listed = (*EPOCH, *STEP, *RATE, *MORE_ACCURACIES["val"], *map(normalize_name, named))
+    if normalize_name(name) in listed or "loss" in normalize_name(name):
         return True
     if has_stage(name) and words(name) & (ERRORS | SCORES):
         return True
-    return fold(name) in spellings("train", "acc", bare=True)
+    return normalize_name(name) in spellings("train", "acc", bare=True)
 
 
 def has_stage(name: str) -> bool:
@@ -44,7 +51,9 @@ def choose(counts: dict[str, int], train: str | None, val: str | None) -> Choice
     """`counts` is each column's number of values. `train` and `val` are the user's own choice."""
     choice = Choice()
     by_fold = {
-        fold(name).removesuffix("_dataloader_idx_0"): name for name in counts if counts[name]
+        normalize_name(name).removesuffix("_dataloader_idx_0"): name
+        for name in counts
+        if counts[name]
     }
 
     def first(names: Sequence[str], enough: float = 1) -> list[str]:
@@ -59,7 +68,7 @@ def choose(counts: dict[str, int], train: str | None, val: str | None) -> Choice
         taken = choice.columns.get("val/loss", [])
         bare = stage == "train"  # a plain "loss" or "acc" is training's
         if named:
-            loss = first([fold(named)])
+            loss = first([normalize_name(named)])
             if not loss:
                 raise Failure(f"no column {named!r} for --{stage}-column")
         else:
@@ -87,7 +96,7 @@ def stand_in(stage: str, names: list[str], counts: dict[str, int], notes: list[s
         return found
     unstaged = [name for name in losses_among(names) if not has_stage(name)]
     train_names = spellings("train", "loss", bare=True)
-    if unclear := [name for name in unstaged if fold(name) not in train_names]:
+    if unclear := [name for name in unstaged if normalize_name(name) not in train_names]:
         raise Failure(f"no {stage}/loss among {unclear}; name it with --{stage}-column")
     if own and stage == "val":
         notes.append(f"there is no validation loss, only {', '.join(own)}")

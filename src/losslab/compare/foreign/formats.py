@@ -9,11 +9,11 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from losslab.analysis.names import fold, words
+from losslab.compare.foreign.columns import EPOCH, STEP, is_known
+from losslab.compare.foreign.sources import EVENTS, STAGE_WORDS, download_of
+from losslab.curves.names import normalize_name, words
 from losslab.errors import Failure
-from losslab.files.csv_input import CsvFile, check_size, is_empty
-from losslab.runs.foreign.columns import EPOCH, STEP, is_known
-from losslab.runs.foreign.sources import EVENTS, STAGE_WORDS, download_of
+from losslab.tables.csv_input import CsvFile, check_size, is_empty
 
 # Numbers under each logged name. A cell is None where nothing was logged, as NaN is a value.
 Log: TypeAlias = pd.DataFrame
@@ -53,10 +53,14 @@ def wandb_runs(log: Log) -> dict[str, Log]:
 
 def read_csv(path: Path, named: list[str]) -> Log:
     def is_wanted(name: str) -> bool:
-        return is_known(name.rpartition(" - ")[2], named) or fold(name) in map(fold, named)
+        return is_known(name.rpartition(" - ")[2], named) or normalize_name(name) in map(
+            normalize_name, named
+        )
 
     def is_header(cells: set[str]) -> bool:
-        return any("loss" in cell or cell in (*map(fold, named), "value") for cell in cells)
+        return any(
+            "loss" in cell or cell in (*map(normalize_name, named), "value") for cell in cells
+        )
 
     needed = "a loss column; name the columns with --train-column and --val-column"
     file = CsvFile(path, is_header, needed)
@@ -74,7 +78,7 @@ def read_csv(path: Path, named: list[str]) -> Log:
         log = spread(log, [file.header[value]], frame[names], "{label}", named)
     split = file.column(*SPLIT_COLUMNS)
     if split is not None and any(label.lower().startswith("train") for label in frame[split]):
-        measured = [name for name in log.columns if fold(name) not in (*EPOCH, *STEP)]
+        measured = [name for name in log.columns if normalize_name(name) not in (*EPOCH, *STEP)]
         log = spread(log, measured, frame[split], "{label}/{name}", named)
     if runs := run_names(file, frame):
         log[RUN] = runs
@@ -207,7 +211,11 @@ def read_events(path: Path, named: list[str]) -> list[Series]:
             for value in event.summary.value:
                 # `add_scalars` puts the tag in the folder's name already.
                 tag = value.tag.removeprefix("epoch_")
-                name = folder if fold(tag) in fold(folder) else f"{folder}/{tag}".lstrip("/")
+                name = (
+                    folder
+                    if normalize_name(tag) in normalize_name(folder)
+                    else f"{folder}/{tag}".lstrip("/")
+                )
                 is_scalar = not (value.tensor.tensor_shape.dim or value.tensor.string_val)
                 if is_scalar and is_known(name, named):
                     number = float(make_ndarray(value.tensor))

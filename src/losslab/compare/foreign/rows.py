@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from losslab.analysis.history import Axis, Row
-from losslab.analysis.summary import Record
+from losslab.compare.foreign.columns import choose
+from losslab.compare.foreign.formats import AFTER_HEADER, NOTHING, Log, read_logs
+from losslab.compare.summary import Record
+from losslab.curves.history import Axis, Row
 from losslab.errors import Failure
-from losslab.runs.foreign.columns import choose
-from losslab.runs.foreign.formats import AFTER_HEADER, NOTHING, Log, read_logs
 
 LOSSES = ["train/loss", "val/loss"]
 COUNTERS = ["epoch", "step"]

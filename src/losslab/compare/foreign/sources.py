@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from losslab.analysis.names import STAGES, fold, words
+from losslab.curves.names import STAGES, normalize_name, words
 
 EVENTS = "tfevents"
 DOWNLOAD = re.compile(r"run[-_](.*?)[-_]tag[-_](.+)")
@@ -16,7 +16,7 @@ def download_of(path: Path) -> tuple[str, str] | None:
     """The run and the logged name of a file that TensorBoard's download button saved."""
     if not (match := DOWNLOAD.search(path.stem)):
         return None
-    *run, last = fold(match[1]).split("_")
+    *run, last = normalize_name(match[1]).split("_")
     tag = match[2].removeprefix("epoch_")
     return ("_".join(run), f"{last}/{tag}") if last in STAGE_WORDS else (match[1], tag)
 

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatterSciNotation
 
-from losslab.plots.style import (
+from losslab.curves.style import (
     VAL,
     drawable,
     legend_below,

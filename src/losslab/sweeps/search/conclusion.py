@@ -7,10 +7,10 @@ import shlex
 from optuna.trial import TrialState
 
 from losslab.console import printable, program
-from losslab.plots.search import Point, search_figure
-from losslab.plots.style import save_figure
-from losslab.runs.sweep import Sweep
-from losslab.search.study import open_study
+from losslab.curves.style import save_figure
+from losslab.sweeps.folder import Sweep
+from losslab.sweeps.search.chart import Point, search_figure
+from losslab.sweeps.search.study import open_study
 
 log = logging.getLogger(__name__)
 

@@ -5,13 +5,13 @@ import math
 from omegaconf import DictConfig
 from pytorch_lightning import LightningModule, Trainer
 
-from losslab.analysis.history import Row
 from losslab.callbacks import Checkpoints
 from losslab.callbacks.history import HistoryReader
+from losslab.curves.history import Row
 from losslab.errors import Pruned
-from losslab.loop.declared import callbacks_of
-from losslab.runs.sweep import Sweep
-from losslab.search.study import build, open_study, reopen_trial
+from losslab.lightning_patches.typed import callbacks_of
+from losslab.sweeps.folder import Sweep
+from losslab.sweeps.search.study import build, open_study, reopen_trial
 
 
 class Pruning(HistoryReader):

@@ -9,7 +9,7 @@ from omegaconf import DictConfig
 from optuna.storages import journal
 
 from losslab.errors import UsageError
-from losslab.runs.sweep import Sweep
+from losslab.sweeps.folder import Sweep
 
 NAME = "search"
 STALE_LOCK = 10  # seconds, after which a killed process's lock on the file is broken

@@ -9,14 +9,14 @@ from hydra.plugins.sweeper import Sweeper
 from omegaconf import DictConfig
 from optuna.trial import TrialState
 
-from losslab.analysis.history import Monitor
-from losslab.analysis.names import STAGES, words
-from losslab.engine.environment import is_one_of_several
+from losslab.curves.history import Monitor
+from losslab.curves.names import STAGES, words
 from losslab.errors import UsageError, require
+from losslab.process.environment import is_one_of_several
 from losslab.runs.folder import Run
-from losslab.runs.sweep import Sweep
-from losslab.search.space import Suggest, suggester
-from losslab.search.study import build, open_study, reopen_trial
+from losslab.sweeps.folder import Sweep
+from losslab.sweeps.search.space import Suggest, suggester
+from losslab.sweeps.search.study import build, open_study, reopen_trial
 
 NOT_VALIDATION = {"test", *STAGES["train"]}
 

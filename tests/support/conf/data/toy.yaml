@@ -1,4 +1,4 @@
-_target_: toy.ToyPictures
+_target_: toy.ToyImages
 size: 8
 channels: 1
 batch_size: 8

@@ -4,23 +4,23 @@ from typing import TypeVar, cast
 
 from pytorch_lightning import Callback, LightningDataModule, Trainer
 
-from losslab.analysis.history import validates_by_step
+from losslab.curves.history import validates_by_step
 
 T = TypeVar("T")
 
 
-class DeclaredTrainer(Trainer):
+class TypedTrainer(Trainer):
     callbacks: list[Callback]
     datamodule: LightningDataModule | None
     log_every_n_steps: int
 
 
-def declared(trainer: Trainer) -> DeclaredTrainer:
-    return cast(DeclaredTrainer, trainer)
+def typed_trainer(trainer: Trainer) -> TypedTrainer:
+    return cast(TypedTrainer, trainer)
 
 
 def callbacks_of(trainer: Trainer, kind: type[T]) -> list[T]:
-    return [callback for callback in declared(trainer).callbacks if isinstance(callback, kind)]
+    return [callback for callback in typed_trainer(trainer).callbacks if isinstance(callback, kind)]
 
 
 def is_by_step(trainer: Trainer) -> bool:

@@ -1,1 +1,0 @@
-"""Numbers in, matplotlib Figure out. Nothing here imports torch or Lightning."""
