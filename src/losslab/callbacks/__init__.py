@@ -3,13 +3,13 @@
 from losslab.callbacks.chart import LossChart
 from losslab.callbacks.checkpoints import Checkpoints
 from losslab.callbacks.history import History
-from losslab.callbacks.loggers import Board, TensorBoard
+from losslab.callbacks.loggers import LoggerWriter, TensorBoard
 from losslab.callbacks.progress import Progress
 from losslab.callbacks.reseed import Reseed
 from losslab.callbacks.schedules import Plateau, Schedule, StepDecay
 
 __all__ = [
-    "Board",
+    "LoggerWriter",
     "Checkpoints",
     "History",
     "LossChart",

@@ -1,8 +1,9 @@
-"""Records each row once. The chart, checkpoints, progress and TensorBoard all read this."""
+"""The callback that records the history. The chart, checkpoints and loggers all read from it."""
 
 import logging
 import math
 import time
+from collections.abc import Container
 from typing import Any
 
 import torch
@@ -10,33 +11,41 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 from torch.nn.parameter import is_lazy
 
-from losslab.callbacks.window import LOSS, RETURNED, Steps, Window, values_of
+from losslab.callbacks.window import LOSS, RETURNED_LOSS, StepValues, Window
 from losslab.curves.history import OTHER_LR_PREFIX, Axis, Monitor, Row, metrics_of, when
 from losslab.curves.names import is_validation, usual_names
 from losslab.errors import Diverged, UsageError, require
-from losslab.lightning_patches.evaluation import share_evaluation
-from losslab.lightning_patches.log_recorder import Source
-from losslab.lightning_patches.loops import BetweenBatches, install_loops, out_of_time
-from losslab.lightning_patches.sharded import local
+from losslab.lightning_patches import install_patches
+from losslab.lightning_patches.evaluation import evaluation_values
+from losslab.lightning_patches.fast_logging import OUR_HOOK
+from losslab.lightning_patches.log_recorder import Source, names_logged_by_module
+from losslab.lightning_patches.loops import BetweenBatches, epoch_loop, out_of_time
+from losslab.lightning_patches.sharded import local_shard
 from losslab.lightning_patches.typed import callbacks_of, is_by_step
-from losslab.process.ranks import from_ranks, from_replicas
+from losslab.process.ranks import from_ranks
 from losslab.runs.folder import Run
 from losslab.runs.migration import upgrade_checkpoint
 
 log = logging.getLogger(__name__)
-READ_EVERY = 1.0  # seconds
-MAX_FIRST_STEPS = 4000  # for the chart of a run that has one row
+SECONDS_BETWEEN_READS = 1.0  # Reading the logged values waits for the GPU.
+MAX_STEP_LOSSES = 4000
 
 
 class History(BetweenBatches):
-    """A row is a validation, or an epoch that had none, with the train means since the last row."""
+    """Writes history.csv: a row for each validation, and for each epoch that had none.
+
+    A row also has the training values, averaged over the batches since the row before.
+    """
+
+    needs_every_step = False
 
     def __init__(self, monitor: Monitor | None = None) -> None:
         self.monitor = monitor or Monitor()
         self.rows: list[Row] = []
         self.best: Row | None = None
-        self.started = self.warned = False
-        self.step = -1  # at the start of the running batch
+        self.latest: Row = {}  # The last validation's values and training's, before their row.
+        self.has_started = self.has_warned = False
+        self.step_at_batch_start = -1
 
     @staticmethod
     def of(trainer: Trainer) -> "History":
@@ -45,47 +54,52 @@ class History(BetweenBatches):
         return found[0]
 
     def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
-        self.trainer = trainer
-        self.open_window()
-        share_evaluation(trainer, module)
+        install_patches(trainer)  # `fit` has done so, but a Trainer in a notebook has not.
+        self.trainer, self.loop = trainer, epoch_loop(trainer)
+        self.start_row()
         if stage == "fit":
-            self.loop = install_loops(trainer)
             self.run = Run(trainer.default_root_dir)
             self.axis: Axis = "step" if is_by_step(trainer) else "epoch"
-            self.count = len(self.rows) if trainer.global_step else 0
-            self.first_steps: list[tuple[int, float]] = []  # (step, loss)
-            self.validation: Row | None = None  # one that has no row yet
-            self.started = self.epoch_ending = False
+            self.rows_to_keep = len(self.rows) if trainer.global_step else 0
+            self.step_losses: list[tuple[int, float]] = []  # For the chart, until there are 2 rows.
+            self.validation: Row | None = None  # One that is waiting for its row.
+            self.validation_names: list[str] = []
+            self.ending_epoch: int | None = None
+            self.has_started = False
 
-    def open_window(self) -> None:
+    def start_row(self) -> None:
         self.window, self.read_at = Window(), time.monotonic()
-        self.rates: Row | None = None  # at the window's first step
-        self.computed: Row = {}
+        self.learning_rates: Row | None = None  # At the row's first step.
 
     def state_dict(self) -> dict[str, Any]:
-        if not self.started:  # as when the learning-rate finder saves, before `on_fit_start`
+        if not self.has_started:  # The learning-rate finder saves before `on_fit_start`.
             return {}
-        self.read_queue()
-        windows = from_ranks(self.window.state())
-        state = {"first_steps": self.first_steps, "windows": windows, "rates": self.rates}
-        return state | {"rows": len(self.rows)}
+        self.read_logged_values()
+        return {
+            "rows": len(self.rows),
+            "first_steps": self.step_losses,
+            "rates": self.learning_rates,
+            "validation_names": self.validation_names,
+            "windows": from_ranks(self.trainer, self.window.state_dict()),
+        }
 
     def on_load_checkpoint(self, trainer: Trainer, module: LightningModule, saved: dict) -> None:
         upgrade_checkpoint(saved)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.count, self.first_steps = state_dict["rows"], state_dict["first_steps"]
-        self.rates, windows = state_dict.get("rates"), state_dict.get("windows", ())
-        if len(windows) == self.trainer.world_size:
-            self.window.load(windows[self.trainer.global_rank])
+        self.rows_to_keep, self.step_losses = state_dict["rows"], state_dict["first_steps"]
+        self.learning_rates = state_dict.get("rates")
+        self.validation_names = state_dict.get("validation_names", [])
+        if len(windows := state_dict.get("windows", ())) == self.trainer.world_size:
+            self.window.load_state_dict(windows[self.trainer.global_rank])
 
     def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
-        # A row is written before its checkpoint, so a kill can leave one that will be redone.
-        self.rows = self.run.history()[: self.count] if self.count else []
+        # A row is written before its checkpoint, so a kill can leave a row that will be redone.
+        self.rows = self.run.history()[: self.rows_to_keep] if self.rows_to_keep else []
         self.best = self.monitor.best(self.rows)
         self.columns = self.run.save_history(self.rows) if trainer.is_global_zero else []
-        self.loop.tap.listener, self.started = self.hear, True
-        self.loop.tap.metrics_logged.clear()
+        self.loop.recorder.listen(self.record)
+        self.has_started = True
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         for stopper in trainer.early_stopping_callbacks:
@@ -95,193 +109,184 @@ class History(BetweenBatches):
     # Training
 
     def on_train_batch_start(self, trainer: Trainer, module: LightningModule, *_: Any) -> None:
-        self.step = trainer.global_step
-        if self.rates is None:
+        self.step_at_batch_start = trainer.global_step
+        self.window.metrics.mark_start(module)
+        if self.learning_rates is None:
             groups = [group for each in trainer.optimizers for group in each.param_groups]
-            self.rates = {
+            self.learning_rates = {
                 f"{OTHER_LR_PREFIX}{index}" if index else "lr": float(group["lr"])
                 for index, group in enumerate(groups)
                 if group.get("lr") is not None
             }
 
-    def hear(self, source: Source, value: Tensor, weight: int) -> None:
-        # In a step, the value belongs to the optimizer step that is under way.
+    def record(self, source: Source, value: Tensor, batch_size: int) -> None:
+        # A value from before the optimizer's step belongs to that step, which is not counted yet.
         step = self.loop.global_step
-        is_in_step = source.hook == "means" or step == self.step
-        self.window.add(source, value, weight, step + is_in_step)
+        is_before_update = source.hook == OUR_HOOK or step == self.step_at_batch_start
+        self.window.enqueue(source, value, batch_size, step + is_before_update)
 
     def on_train_batch_end(
         self, trainer: Trainer, module: LightningModule, outputs: Any, *_: Any
     ) -> None:
         if outputs and isinstance(loss := outputs.get("loss"), Tensor) and loss.numel() == 1:
-            batches = trainer.accumulate_grad_batches  # Lightning has divided by this
-            self.hear(RETURNED, loss * batches if batches > 1 else loss, self.loop.tap.samples())
+            batches = trainer.accumulate_grad_batches  # Lightning has divided the loss by this.
+            loss = loss * batches if batches > 1 else loss
+            self.record(RETURNED_LOSS, loss, self.loop.recorder.current_batch_size())
 
     def on_between_batches(self, trainer: Trainer) -> None:
-        broken = False
-        if time.monotonic() - self.read_at > READ_EVERY:
-            before = self.window.bad_batches
-            self.read_queue()
-            # Several ranks must stop together, so they wait for a row or a checkpoint.
-            suspect = self.window.bad_batches > before and trainer.world_size == 1
-            broken = suspect and not has_finite_weights(trainer)
-        is_last = self.loop.done and not out_of_time(trainer)
-        if self.validation is not None or broken or is_last:
+        has_diverged = False
+        if time.monotonic() - self.read_at > SECONDS_BETWEEN_READS:
+            bad_batches_before = self.window.bad_batches
+            self.read_logged_values()
+            # Several ranks must stop together, so they check only at a row or a checkpoint.
+            if self.window.bad_batches > bad_batches_before and trainer.world_size == 1:
+                has_diverged = not has_finite_weights(trainer)
+        is_last_step = self.loop.done and not out_of_time(trainer)
+        if self.validation is not None or has_diverged or is_last_step:
             self.add_row()
 
-    def read_queue(self) -> None:
-        steps, self.read_at = self.window.read(), time.monotonic()
+    def read_logged_values(self) -> None:
+        steps, self.read_at = self.window.settle(), time.monotonic()
         if not self.rows:
-            self.first_steps += steps.get(LOSS, ())
-            if len(self.first_steps) > MAX_FIRST_STEPS:
-                self.first_steps = thinned(self.first_steps)
+            self.step_losses = thinned([*self.step_losses, *steps.get(LOSS, ())])
         if self.trainer.is_global_zero and steps:
             for reader in callbacks_of(self.trainer, HistoryReader):
                 reader.on_steps_recorded(self.trainer, steps)
 
-    def train_values(self) -> Row:
-        self.read_queue()
-        metrics = self.loop.tap.metrics_logged
-        has_batches = {name for _, name, _ in self.window.totals}
-        for name, metric in metrics.items():
-            # A metric covers the epoch so far, so by steps the mean of its batches is nearer.
-            if metric.update_called and (self.axis == "epoch" or name not in has_batches):
-                value = metric.compute()
-                if isinstance(value, Tensor) and value.numel() == 1:
-                    self.computed[name] = float(value)
-        metrics.clear()
-        return metrics_of(
-            values_of(from_replicas(self.trainer, self.window.state()), self.computed)
-        )
+    def collect_torchmetrics(self) -> None:
+        logged = self.loop.recorder.take_metric_objects()
+        self.window.metrics.collect(self.trainer.lightning_module, logged)
 
-    def publish(self, values: Row) -> None:
-        """For callbacks that watch a name, in place of the last batch's values."""
-        metrics = self.trainer.callback_metrics
-        metrics.update({k: torch.tensor(v, dtype=torch.float64) for k, v in values.items()})
+    def train_values(self) -> Row:
+        """The training values since the last row, over all ranks."""
+        self.read_logged_values()
+        self.collect_torchmetrics()
+        values = without_reserved_names(self.window.values(self.trainer))
+        return with_prefix_if_taken(values, self.validation_names, "train")
+
+    def add_to_callback_metrics(self, values: Row) -> None:
+        """Lets callbacks watch names such as `val/loss`. The module's own names keep their values."""
+        self.latest |= values
+        own = names_logged_by_module(self.trainer)
+        for name in values.keys() - own:
+            self.trainer.callback_metrics[name] = torch.tensor(values[name], dtype=torch.float64)
 
     # Validation
 
     def on_validation_start(self, trainer: Trainer, module: LightningModule) -> None:
-        self.stale = dict(trainer.callback_metrics)  # Lightning keeps old values there
+        self.metrics_before_validation = dict(trainer.callback_metrics)
+        self.collect_torchmetrics()
 
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
         if trainer.state.fn != "fit":
             return
-        logged = trainer.callback_metrics
-        values = {
-            name: float(value)
-            for name, value in logged.items()
-            if value is not self.stale.get(name)
-            and value.numel() == 1
-            # Logging by step and by epoch at once adds a second name beside the plain one.
-            and not ("_epoch" in name and "".join(name.rsplit("_epoch", 1)) in logged)
-        }
-        values = from_ranks(values)[0]  # so that all ranks decide alike
-        usual = usual_names(values, "val")
+        logged = without_reserved_names(evaluation_values(trainer, self.metrics_before_validation))
+        aliases = {k: v for k, v in usual_names(logged, "val").items() if k not in logged}
+        self.validation_names = list(dict.fromkeys([*self.validation_names, *logged]))
         if trainer.sanity_checking:
-            # With several loaders, a sanity check's values are not all published.
-            is_complete = values and len(trainer.num_sanity_val_batches) == 1
+            # With several loaders, Lightning publishes only some of a sanity check's values.
+            is_complete = logged and len(trainer.num_sanity_val_batches) == 1
             if is_complete and self.monitor.metric.startswith("val"):
-                self.check_monitored(values | usual)
+                self.require_monitored_metric(logged | aliases)
             return
-        self.validation = metrics_of(usual | values)
+        self.validation = usual_names(logged, "val") | logged
+        self.latest = dict(logged)
         if self.axis == "step":
-            self.publish({k: v for k, v in self.train_values().items() if k not in values})
-        self.publish({name: value for name, value in usual.items() if name not in values})
+            self.add_to_callback_metrics(self.train_values())
+        self.add_to_callback_metrics(aliases)
 
     # Rows
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
-        values = self.train_values()  # now, as the module's own hook may reset its metrics
-        self.publish({k: v for k, v in values.items() if k not in (self.validation or ())})
-        self.epoch_ending, self.epoch = True, trainer.current_epoch
+        # The values are taken now, because the module's own hook may reset its torchmetrics.
+        self.add_to_callback_metrics(self.train_values())
+        self.ending_epoch = trainer.current_epoch
 
     def close_epoch(self, *args: Any, **kwargs: Any) -> None:
-        """Due after the module's own `on_train_epoch_end`, which follows the callbacks'."""
-        if not self.epoch_ending:
+        """Writes the epoch's row, once the module's own `on_train_epoch_end` has logged its part.
+
+        `Checkpoints` calls this before it saves. Without that callback, the next hook does.
+        """
+        epoch, self.ending_epoch = self.ending_epoch, None
+        if epoch is None:
             return
-        self.epoch_ending = False
-        has_row = bool(self.rows) and self.rows[-1]["epoch"] == self.epoch
-        if (
-            self.validation is not None
-            or (self.loop.epoch_is_over and not has_row)
-            or not has_finite_weights(self.trainer)
-        ):
-            self.add_row(self.epoch)
+        has_row = bool(self.rows) and self.rows[-1]["epoch"] == epoch
+        needs_row = self.validation is not None or (self.loop.epoch_is_over and not has_row)
+        if needs_row or not has_finite_weights(self.trainer):
+            self.add_row(epoch)
         elif has_row:
-            self.add_late_values()
+            self.complete_last_row()
 
     on_train_epoch_start = on_train_end = close_epoch
 
-    def add_late_values(self) -> None:
-        """What was logged at the end of an epoch joins that epoch's last row."""
+    def complete_last_row(self) -> None:
+        """Adds what `on_train_epoch_end` has logged to a row that was written earlier in the epoch."""
         values, row = self.train_values(), self.rows[-1]
-        new = {}
-        for hook, name, reduction in list(self.window.totals):
-            if hook == "on_train_epoch_end":
-                del self.window.totals[hook, name, reduction]
-                if name in values and name not in row:
-                    new[name] = values[name]
-        if new:
+        names = without_reserved_names(dict.fromkeys(self.window.drop("on_train_epoch_end"), 0.0))
+        names = with_prefix_if_taken(names, self.validation_names, "train")
+        if new := {name: values[name] for name in values if name in names and name not in row}:
             row |= new
             if self.trainer.is_global_zero:
                 self.columns = self.run.save_history(self.rows)
-            self.announce({"epoch": row["epoch"], "step": row["step"]} | new)
+            self.notify_readers({"epoch": row["epoch"], "step": row["step"]} | new)
 
     def add_row(self, epoch: int | None = None) -> None:
-        """Raises if the run has diverged."""
-        trainer, validation = self.trainer, self.validation
-        row: Row = {"epoch": trainer.current_epoch if epoch is None else epoch}
-        row |= {"step": trainer.global_step} | (self.rates or {})
-        row |= self.train_values() | (validation or {})
-        # A module may gather its validation loss, and log it only at the epoch's end.
-        late = usual_names({name: row[name] for name in row if is_validation(name)}, "val")
-        row |= {name: value for name, value in late.items() if name not in row}
+        """Ends the current row and writes it. Raises `Diverged` if its loss is not finite."""
+        row = self.current_row(self.trainer.current_epoch if epoch is None else epoch)
+        if self.validation is not None or not self.trainer.enable_validation:
+            self.require_monitored_metric(metrics_of(row))
         bad_batches, self.validation = self.window.bad_batches, None
-        self.open_window()
-        if validation is not None or not trainer.enable_validation:
-            self.check_monitored(metrics_of(row))
-        if math.isfinite(row.get(LOSS, 0)) and not has_finite_weights(trainer):
-            row[LOSS] = math.nan  # a mean of the batches before they broke would hide it
+        self.start_row()
+
         self.rows.append(row)
         if len(self.rows) > 1:
-            self.first_steps = []
+            self.step_losses = []
         if self.monitor.improves(row, self.best):
             self.best = row
-        if trainer.is_global_zero and row.keys() <= set(self.columns):
+        if self.trainer.is_global_zero and row.keys() <= set(self.columns):
             self.run.append_history(row, self.columns)
-        elif trainer.is_global_zero:
+        elif self.trainer.is_global_zero:
             self.columns = self.run.save_history(self.rows)
-        self.announce(row)
-        place = when(self.axis, row[self.axis])
+        self.notify_readers(row)
+
+        moment = when(self.axis, row[self.axis])
         if not math.isfinite(row.get(LOSS, 0)):
-            raise Diverged(f"the loss is not finite {place}")
+            raise Diverged(f"the loss is not finite {moment}")
         if bad_batches:
-            log.warning(
-                "%s leaves out %d steps whose loss was not finite", f"{LOSS} {place}", bad_batches
-            )
+            message = "%s %s leaves out %d steps whose loss was not finite"
+            log.warning(message, LOSS, moment, bad_batches)
+
+    def current_row(self, epoch: int) -> Row:
+        row: Row = {"epoch": epoch, "step": self.trainer.global_step} | (self.learning_rates or {})
+        row |= self.train_values() | (self.validation or {})
+        # A module may keep its validation loss, and log it only in `on_train_epoch_end`.
+        late = usual_names({name: row[name] for name in row if is_validation(name)}, "val")
+        row |= {name: value for name, value in late.items() if name not in row}
+        if math.isfinite(row.get(LOSS, 0)) and not has_finite_weights(self.trainer):
+            row[LOSS] = math.nan  # The mean of the earlier batches would hide the divergence.
+        return row
 
     def is_last(self, row: Row) -> bool:
-        """Whether the run has reached its length with this row."""
+        """Whether the run reaches `max_epochs` or `max_steps` with this row."""
         last_epoch = row["epoch"] + 1 == self.trainer.max_epochs and self.loop.epoch_is_over
         return last_epoch or row["step"] == self.trainer.max_steps
 
-    def announce(self, values: Row) -> None:
+    def notify_readers(self, values: Row) -> None:
         if self.trainer.is_global_zero:
             for reader in callbacks_of(self.trainer, HistoryReader):
                 reader.on_row_recorded(self.trainer, values)
 
-    def check_monitored(self, logged: Row) -> None:
-        if self.monitor.metric in logged or self.warned:
+    def require_monitored_metric(self, logged: Row) -> None:
+        """A missing metric is an error if the user chose it, and a warning if it is the default."""
+        if self.monitor.metric in logged or self.has_warned:
             return
-        missing = (
-            f"monitor.metric={self.monitor.metric} is not logged. These are: {', '.join(logged)}"
-        )
+        missing = f"monitor.metric={self.monitor.metric} is not logged. These are: "
+        missing += ", ".join(logged)
         if self.monitor != Monitor():
             raise UsageError(missing)
         if self.trainer.enable_validation and self.trainer.is_global_zero:
             log.warning("%s. The last weights count as the best", missing)
-        self.warned = True
+        self.has_warned = True
 
 
 class HistoryReader(Callback):
@@ -290,26 +295,36 @@ class HistoryReader(Callback):
     def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
         self.history = History.of(trainer)
 
-    def on_steps_recorded(self, trainer: Trainer, steps: Steps) -> None:
-        """About once a second."""
+    def on_steps_recorded(self, trainer: Trainer, steps: StepValues) -> None:
+        """Gets the values of the latest steps, about once a second."""
 
     def on_row_recorded(self, trainer: Trainer, row: Row) -> None:
-        """Also with values that join the last row late, beside its epoch and step."""
+        """Gets each new row, and also any values that are added to the last row later."""
 
 
-def thinned(steps: list[tuple[int, float]]) -> list[tuple[int, float]]:
-    """About half of `MAX_FIRST_STEPS`: the last one of each stretch of equal length."""
-    stretch = math.ceil(2 * steps[-1][0] / MAX_FIRST_STEPS)
-    last_of = {step // stretch: (step, loss) for step, loss in steps}
-    return list(last_of.values())
+def with_prefix_if_taken(values: Row, taken: Container[str], prefix: str) -> Row:
+    """`values` with each name that is in `taken` changed to `<prefix>/<name>`."""
+    return {f"{prefix}/{name}" if name in taken else name: value for name, value in values.items()}
+
+
+def without_reserved_names(values: Row) -> Row:
+    """`values` with the names of our own columns, such as `lr`, changed to `logged/lr`."""
+    return with_prefix_if_taken(values, values.keys() - metrics_of(values).keys(), "logged")
+
+
+def thinned(losses: list[tuple[int, float]]) -> list[tuple[int, float]]:
+    """The (step, loss) pairs, or evenly spaced ones if there are more than `MAX_STEP_LOSSES`."""
+    if len(losses) <= MAX_STEP_LOSSES:
+        return losses
+    spacing = math.ceil(2 * losses[-1][0] / MAX_STEP_LOSSES)
+    return list({step // spacing: (step, loss) for step, loss in losses}.values())
 
 
 def has_finite_weights(trainer: Trainer) -> bool:
-    """Those that train: a frozen one may be a mask of infinities."""
+    """Whether all trainable weights are finite. A frozen one may be a mask of infinities."""
     parameters = trainer.lightning_module.parameters()
-    weights = (
-        local(each.detach()) for each in parameters if each.requires_grad and not is_lazy(each)
-    )
-    # A sum is far quicker than a test of each value, and can only err by overflowing.
+    trainable = (each for each in parameters if each.requires_grad and not is_lazy(each))
+    weights = (local_shard(each.detach()) for each in trainable)
+    # A finite sum is a quick proof. Only if it overflows must each value be tested.
     finite = all(each.sum().isfinite() or each.isfinite().all() for each in weights)
     return trainer.strategy.reduce_boolean_decision(finite, all=True)

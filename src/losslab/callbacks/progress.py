@@ -12,7 +12,7 @@ from pytorch_lightning import LightningModule, Trainer
 from rich.console import Console
 
 from losslab.callbacks.history import HistoryReader
-from losslab.callbacks.window import LOSS, Steps
+from losslab.callbacks.window import LOSS, StepValues
 from losslab.console import printable
 from losslab.curves.history import Axis, Row, metrics_of
 from losslab.curves.names import losses_among
@@ -35,17 +35,18 @@ class Bar:
             refresh_per_second=2,
         )
         self.task = self.display.add_task("", total=self.total)
-        self.line_at = time.monotonic()
+        self.last_line_at = time.monotonic()
         if sys.stderr.isatty():
             self.display.start()
 
     def update(self, done: int, text: str = "") -> None:
         self.display.update(self.task, completed=done, description=printable(text))
-        if time.monotonic() - self.line_at > SECONDS_BETWEEN_LINES:
-            self.line_at = time.monotonic()
-            share = f"{done / self.total:4.0%}  " if self.total else ""
-            level = logging.DEBUG if sys.stderr.isatty() else logging.INFO  # DEBUG: train.log only
-            log.log(level, "%s%s", share, text)
+        if time.monotonic() - self.last_line_at > SECONDS_BETWEEN_LINES:
+            self.last_line_at = time.monotonic()
+            percent = f"{done / self.total:4.0%}  " if self.total else ""
+            # On a terminal the bar shows this, and DEBUG sends the line to train.log alone.
+            level = logging.DEBUG if sys.stderr.isatty() else logging.INFO
+            log.log(level, "%s%s", percent, text)
 
     def close(self) -> None:
         if self.display.live.is_started:
@@ -53,6 +54,7 @@ class Bar:
 
 
 def track(items: list[Any]) -> Iterable[Any]:
+    """Yields the items, and shows how many are done."""
     bar = Bar(len(items))
     try:
         for done, item in enumerate(items):
@@ -63,13 +65,16 @@ def track(items: list[Any]) -> Iterable[Any]:
 
 
 class Progress(HistoryReader):
+    """Shows the progress of a fit, unless the user has configured one of Lightning's bars."""
+
+    needs_every_step = False
     bar: Bar | None = None
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         if trainer.is_global_zero and not trainer.progress_bar_callback:
             self.bar = Bar(trainer.estimated_stepping_batches)
 
-    def on_steps_recorded(self, trainer: Trainer, steps: Steps) -> None:
+    def on_steps_recorded(self, trainer: Trainer, steps: StepValues) -> None:
         if self.bar:
             row = self.history.rows[-1] if self.history.rows else {}
             names = [LOSS] if LOSS in steps else losses_among(steps)[:2]

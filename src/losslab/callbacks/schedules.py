@@ -10,9 +10,10 @@ from torch.optim import Optimizer, lr_scheduler
 from torch.utils.hooks import RemovableHandle
 
 from losslab.config.arguments import check_arguments
+from losslab.callbacks.history import History
 from losslab.curves.history import Monitor
 from losslab.errors import UsageError, require
-from losslab.lightning_patches.typed import is_by_step
+from losslab.lightning_patches.typed import callbacks_of, is_by_step
 
 
 class Schedule(Callback):
@@ -180,7 +181,10 @@ class Plateau(Schedule):
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         if self.validated:
-            logged = trainer.callback_metrics
+            # The history's values cover all ranks, so that all change the learning rate together.
+            logged: dict[str, Any] = dict(trainer.callback_metrics)
+            for history in callbacks_of(trainer, History):
+                logged |= history.latest
             missing = f"scheduler.monitor={self.monitor} is not logged. These are: {list(logged)}"
             require(self.monitor in logged, missing)
             self.step(trainer, float(logged[self.monitor]))

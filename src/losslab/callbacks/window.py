@@ -1,109 +1,93 @@
-"""The training values that were logged since the last row of the history."""
+"""The training values that have been logged since the last row of the history."""
 
 import math
-import operator
-from collections import defaultdict
 from typing import Any
 
-import torch
+from pytorch_lightning import Trainer
 from torch import Tensor
 
+from losslab.accumulator import Accumulator, merge
 from losslab.curves.history import Row
 from losslab.curves.names import usual_names
+from losslab.lightning_patches.fast_logging import OUR_HOOK
 from losslab.lightning_patches.log_recorder import Source
+from losslab.lightning_patches.metric_window import MetricWindow
+from losslab.process.ranks import from_shards
 
 LOSS = "train/loss"
-RETURNED = Source("returned", LOSS)  # the loss that `training_step` returns
-REDUCTIONS: dict[str, Any] = {"sum": operator.add, "max": max, "min": min}
-Steps = dict[str, list[tuple[int, float]]]  # name -> (step, value)
-Totals = dict[tuple[str, str, str], list[float]]  # (hook, name, reduction) -> [value, weight]
+RETURNED_LOSS = Source("returned", LOSS)  # The loss that `training_step` returns.
+StepValues = dict[str, list[tuple[int, float]]]  # Name -> (step, value) pairs.
 
 
 class Window:
-    """Values wait in a queue, because reading one waits for the GPU."""
-
     def __init__(self) -> None:
-        self.queue: dict[Source, list[tuple[Tensor, int, int]]] = defaultdict(list)
-        self.totals: Totals = {}
-        self.bad_batches = 0
+        self.accumulators: dict[Source, Accumulator] = {}
+        self.metrics = MetricWindow()
+        self.bad_batches = 0  # How many had a loss that was not finite.
 
-    def add(self, source: Source, value: Tensor, weight: int, step: int) -> None:
-        self.queue[source].append((value, weight, step))
+    def enqueue(self, source: Source, value: Tensor, batch_size: int, step: int) -> None:
+        if source not in self.accumulators:
+            self.accumulators[source] = Accumulator(source.reduction)
+        self.accumulators[source].enqueue(value, batch_size, step)
 
-    def read(self) -> Steps:
-        """Empty the queue into the totals. Returns the loss and what else was logged by step."""
-        read = {source: as_floats(queue) for source, queue in self.queue.items()}
-        self.queue.clear()
-        loss = loss_among(list(read))
-        losses = read[loss] if loss else []
-        bad = {step for value, _, step in losses if not math.isfinite(value)}
-        self.bad_batches += len(bad)
-        steps: Steps = {}
-        for source, entries in read.items():
-            total = self.totals.setdefault(source[:3], [math.nan, 0])
-            for value, weight, step in entries:
-                # If the module skips such a batch, the rest still say how training goes.
-                if math.isfinite(value) or step not in bad:
-                    total[:] = merge(source.reduction, total, value, weight)
-            by_step = [(step, value) for value, _, step in entries]
-            if source.by_step and source.name != LOSS:
-                steps[source.name] = by_step
-            if source is loss:
-                steps[LOSS] = by_step
-        return steps
+    def settle(self) -> StepValues:
+        """Adds up the queued values. Returns each step's loss, and each `on_step=True` value."""
+        queued = {source: each.dequeue() for source, each in self.accumulators.items() if each.queue}
+        loss = main_loss(list(queued))
+        losses = queued[loss] if loss else []
+        bad_steps = {entry.step for entry in losses if not math.isfinite(entry.value)}
+        self.bad_batches += len(bad_steps)
+        by_step: StepValues = {}
+        for source, entries in queued.items():
+            for value, batch_size, step in entries:
+                # A module may skip a batch whose loss is NaN, and the others still count.
+                if math.isfinite(value) or step not in bad_steps:
+                    self.accumulators[source].add(value, batch_size)
+            if source.on_step and source.name != LOSS:
+                by_step[source.name] = [(entry.step, entry.value) for entry in entries]
+        if losses:
+            by_step[LOSS] = [(entry.step, entry.value) for entry in losses]
+        return by_step
 
-    def state(self) -> dict[str, Any]:
-        return {"totals": self.totals, "bad_batches": self.bad_batches}
+    def values(self, trainer: Trainer) -> Row:
+        """The settled values over all ranks, which must call this together."""
+        totals = merge(from_shards(trainer, self.accumulators))
+        fallback = {LOSS: totals.pop(RETURNED_LOSS)} if RETURNED_LOSS in totals else {}
+        values = {source.name: totals[source] for source in sorted(totals, key=precedence)}
+        values |= self.metrics.values
+        return fallback | values | usual_names(values, "train")
 
-    def load(self, state: dict[str, Any]) -> None:
-        self.queue.clear()
-        self.totals, self.bad_batches = state["totals"], state["bad_batches"]
+    def drop(self, hook: str) -> set[str]:
+        """Forgets what one hook has logged, and returns the names."""
+        sources = [source for source in self.accumulators if source.hook == hook]
+        for source in sources:
+            del self.accumulators[source]
+        return {source.name for source in sources}
 
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "totals": {(*key,): [each.value, each.weight] for key, each in self.accumulators.items()},
+            "metrics": self.metrics.state_dict(),
+            "bad_batches": self.bad_batches,
+        }
 
-def as_floats(queue: list[tuple[Tensor, int, int]]) -> list[tuple[float, int, int]]:
-    """(value, weight, step), with one wait for the GPU."""
-    tensors, weights, steps = zip(*queue, strict=True)
-    return list(zip(torch.hstack(tensors).tolist(), weights, steps, strict=True))
-
-
-def merge(reduction: str, total: list[float], value: float, weight: float) -> list[float]:
-    """One value at a time, so that the result does not depend on when the queue was read."""
-    so_far, count = total
-    if not weight:
-        return total
-    if not count:
-        return [value, weight]
-    if reduction == "mean":
-        so_far += (value - so_far) * weight / (count + weight)
-    else:
-        so_far = REDUCTIONS[reduction](so_far, value)
-    return [so_far, count + weight]
-
-
-def precedence(hook: str) -> int:
-    """Of two values by one name, the module's own `self.log` wins."""
-    return {"returned": 0, "means": 1}.get(hook, 2)
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        totals = {Source(*key): total for key, total in state["totals"].items()}
+        self.accumulators = {key: Accumulator(key.reduction, *each) for key, each in totals.items()}
+        self.metrics.load_state_dict(state["metrics"])
+        self.bad_batches = state["bad_batches"]
 
 
-def loss_among(sources: list[Source]) -> Source | None:
-    """The logged loss, by any of its usual names, or else the one that the step returned."""
-    logged = sorted(sources, key=lambda source: precedence(source.hook))
-    # `usual_names` picks a value by its name, so each value here is a place in the list.
-    places = {each.name: float(at) for at, each in enumerate(logged) if each is not RETURNED}
-    if (place := usual_names(places, "train").get(LOSS)) is not None:
-        return logged[int(place)]
-    return RETURNED if RETURNED in sources else None
+def precedence(source: Source) -> int:
+    """Sorts sources so that, of two with the same name, the module's own `self.log` comes last."""
+    return {RETURNED_LOSS.hook: 0, OUR_HOOK: 1}.get(source.hook, 2)
 
 
-def values_of(states: list[dict[str, Any]], computed: Row) -> Row:
-    """From each rank's window, and from torchmetrics objects, which know better than a mean."""
-    totals: Totals = {}
-    for state in states:
-        for key, (value, weight) in state["totals"].items():
-            _, _, reduction = key
-            totals[key] = merge(reduction, totals.get(key, [math.nan, 0]), value, weight)
-    returned = totals.pop(RETURNED[:3], None)
-    winners_last = sorted(totals.items(), key=lambda item: precedence(item[0][0]))
-    values = {name: value for (_, name, _), (value, _) in winners_last} | computed
-    fallback = {LOSS: returned[0]} if returned else {}
-    return fallback | values | usual_names(values, "train")
+def main_loss(sources: list[Source]) -> Source | None:
+    """The source that has one of the usual names for a loss, or else the step's returned loss."""
+    logged = sorted((each for each in sources if each != RETURNED_LOSS), key=precedence)
+    # `usual_names` picks from numbers by their names, so it is given each source's index.
+    indices = {source.name: float(index) for index, source in enumerate(logged)}
+    if (index := usual_names(indices, "train").get(LOSS)) is not None:
+        return logged[int(index)]
+    return RETURNED_LOSS if RETURNED_LOSS in sources else None

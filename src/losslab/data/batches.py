@@ -1,9 +1,12 @@
-"""Batches from tensors in memory, with one indexing a batch and no work for each sample."""
+"""Fast loaders for tensors in memory.
+
+A plain DataLoader fetches each sample and then stacks them. These index the tensors once per batch.
+"""
 
 import multiprocessing
 import random
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import torch
@@ -20,9 +23,9 @@ def unchanged(value: Any) -> Any:
 
 
 class Samples(Dataset[Batch]):
-    """Inputs and targets. `transform` is applied to a whole batch of inputs."""
+    """A data set of inputs `x` and targets `y`. `transform` gets a whole batch of inputs."""
 
-    names: Any = None  # what `evaluate` calls each sample, such as its file
+    names: Any = None  # How `evaluate` refers to each sample, such as by its file.
 
     def __init__(
         self,
@@ -43,14 +46,15 @@ class Samples(Dataset[Batch]):
     def __getitem__(self, index: int) -> Batch:
         return Gathered(self.gather([index]))[0]
 
-    def __getitems__(self, indices: list[int]) -> Any:  # DataLoader prefers this
-        if type(self).__getitem__ is not Samples.__getitem__:
+    def __getitems__(self, indices: list[int]) -> Any:
+        """A whole batch. DataLoader calls this in place of `__getitem__`."""
+        if type(self).__getitem__ is not Samples.__getitem__:  # A subclass has its own.
             return [self[index] for index in indices]
         return Gathered(self.gather(indices))
 
 
 class Gathered:
-    """A batch that `collate` takes whole, and that any other loader can take sample by sample."""
+    """A finished batch. Our `collate` passes it on, and any other sees a list of samples."""
 
     def __init__(self, batch: Batch) -> None:
         self.batch = batch
@@ -67,14 +71,14 @@ def collate(samples: Any) -> Any:
 
 
 def seed_cpu(seed: int) -> None:
-    """Unlike `seed_everything`, it is quick, and leaves the run's own seed on record."""
+    """Seeds the CPU's generators. Unlike `seed_everything`, it sets no environment variable."""
     torch.default_generator.manual_seed(seed)
     np.random.seed(seed)
     random.seed(seed)
 
 
 class SeededBatches(Dataset[Batch]):
-    """In a worker, seeds each batch by its indices and the epoch's seed.
+    """A data set that, in a loader worker, seeds each batch from its indices and the epoch's seed.
 
     A batch's random numbers then do not depend on which batches that worker loaded before it.
     """
@@ -106,9 +110,21 @@ def samples_of(loader: object) -> Samples | None:
     return dataset if isinstance(dataset, Samples) else None
 
 
-def can_skip(loader: object) -> bool:
-    """Whether it came from `batches`, so that passing over a batch changes no later one."""
+def is_our_loader(loader: object) -> TypeGuard[DataLoader]:
+    """Whether `batches` made it. Then no batch depends on which batches were loaded before."""
     return isinstance(loader, DataLoader) and loader.collate_fn is collate
+
+
+def with_batches(loader: DataLoader, indices: list[list[int]]) -> DataLoader:
+    """A copy of one of our loaders that yields the samples at `indices`, one list to a batch."""
+    return DataLoader(
+        loader.dataset,
+        batch_sampler=indices,
+        collate_fn=collate,
+        num_workers=loader.num_workers,
+        multiprocessing_context=loader.multiprocessing_context,
+        pin_memory=loader.pin_memory,
+    )
 
 
 def batches(
@@ -118,7 +134,7 @@ def batches(
     workers: int = 0,
     drop_last: bool = False,
 ) -> Any:
-    """A real DataLoader, so Lightning shards it and treats it as any other."""
+    """A DataLoader over `samples`. Lightning shards it, and treats it like any other."""
     return DataLoader(
         SeededBatches(samples) if workers else samples,
         batch_size=batch_size,
@@ -126,14 +142,14 @@ def batches(
         drop_last=drop_last,
         collate_fn=collate,
         num_workers=workers,
-        # Stated, because under the joblib launcher the default is one that workers crash in.
+        # The joblib launcher changes the default start method to one in which workers crash.
         multiprocessing_context=START_METHOD if workers else None,
         pin_memory=bool(workers) and torch.cuda.is_initialized(),
     )
 
 
 class FullBatch:
-    """All samples as one batch, some number of times."""
+    """A loader that yields all samples as one batch, `times` times in each epoch."""
 
     def __init__(self, x: Tensor, y: Tensor, times: int = 1) -> None:
         self.dataset, self.times = Samples(x, y), times
@@ -142,9 +158,10 @@ class FullBatch:
         return self.times
 
     def __iter__(self) -> Iterator[Batch]:
-        for _ in range(self.times):  # copies, as a step may change its batch in place
+        for _ in range(self.times):  # A step may change its batch in place, so it gets copies.
             yield self.dataset.x.clone(), self.dataset.y.clone()
 
 
 def device_of(data: LightningDataModule) -> torch.device:
+    """The device that the data's Trainer uses, or the CPU if it has no Trainer."""
     return data.trainer.strategy.root_device if data.trainer else torch.device("cpu")

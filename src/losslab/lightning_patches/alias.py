@@ -1,6 +1,7 @@
 """Makes `import lightning` give the classes of `pytorch_lightning`.
 
-The two packages are separate copies of one code, and neither's Trainer takes the other's modules.
+The two packages are separate copies of the same code, and the Trainer of one refuses the modules
+and callbacks of the other.
 """
 
 import sys
@@ -11,24 +12,24 @@ from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
-TWINS = {"lightning.pytorch": "pytorch_lightning", "lightning.fabric": "lightning_fabric"}
+ALIASES = {"lightning.pytorch": "pytorch_lightning", "lightning.fabric": "lightning_fabric"}
 
 
-def twin_of(name: str) -> str | None:
+def real_name(name: str) -> str | None:
     package = ".".join(name.split(".")[:2])
-    return TWINS[package] + name.removeprefix(package) if package in TWINS else None
+    return ALIASES[package] + name.removeprefix(package) if package in ALIASES else None
 
 
 class Alias(MetaPathFinder, Loader):
     def find_spec(self, name: str, *_: Any, **__: Any) -> ModuleSpec | None:
-        twin = twin_of(name)
-        return ModuleSpec(name, self, origin=twin) if twin and find_spec(twin) else None
+        real = real_name(name)
+        return ModuleSpec(name, self, origin=real) if real and find_spec(real) else None
 
     def exec_module(self, module: ModuleType) -> None:
-        sys.modules[module.__name__] = import_module(str(twin_of(module.__name__)))
+        sys.modules[module.__name__] = import_module(str(real_name(module.__name__)))
 
 
 def alias_lightning() -> None:
-    """Must come before the user's code is imported."""
+    """Installs the alias. Call it before the user's code is imported."""
     if "lightning" not in sys.modules and not any(type(each) is Alias for each in sys.meta_path):
         sys.meta_path.insert(0, Alias())

@@ -1,111 +1,107 @@
-"""`self.log(name, value, on_epoch=True)` at a twentieth of the cost, which is a small model's step.
+"""How Classifier and Regressor log: like `self.log(on_epoch=True)`, at a twentieth of its cost.
 
-A `Mean` is handed to Lightning once in each stage. Lightning computes and resets it when the stage
-ends, as it does any torchmetrics object, so no hook of the module is needed.
+One `self.log` call takes as long as a small model's whole step. So each mean is handed to Lightning
+only once in an epoch, as a torchmetrics object, and later batches are added to that object
+directly. Lightning then computes and resets it, and no hook of the module is needed.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import torch
-from pytorch_lightning import Callback, LightningModule
-from torch import Tensor, nn
+from pytorch_lightning import Callback, LightningModule, Trainer
+from torch import Tensor
 from torchmetrics import Metric
 
-from losslab.errors import Failure, UsageError
+from losslab.accumulator import Accumulator, merge
+from losslab.errors import Failure
+from losslab.lightning_patches.typed import callbacks_of
+from losslab.process.ranks import from_shards
 
-LONGEST_QUEUE = 256
+# Lightning files each value under the hook that logs it. Ours go under this made-up hook, where
+# they cannot clash with the module's own `self.log` calls.
+OUR_HOOK = "means"
+LONGEST_QUEUE = 1000
 
 
 class FeedsLoggers(Callback):
-    """A callback that gives the loggers these values itself, so that Lightning need not."""
+    """A callback that gives the loggers these means itself, so that Lightning need not."""
+
+
+class StageMeans:
+    """The means of one epoch of one loader, by name."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        self.trainer = trainer
+        self.accumulators: dict[str, Accumulator] = {}
+        self.merged: dict[str, float] | None = None
+
+    def over_ranks(self) -> dict[str, float]:
+        """One exchange serves all names, so a name that some ranks lack cannot hang the others."""
+        if self.merged is None:
+            settled = {name: each.settle() for name, each in self.accumulators.items()}
+            self.merged = merge(from_shards(self.trainer, settled))
+        return self.merged
 
 
 class Mean(Metric):
-    """A weighted mean that queues its values, and so never waits for a GPU."""
+    """One of `StageMeans`, in the form that Lightning takes."""
 
-    def __init__(self) -> None:
+    def __init__(self, means: StageMeans, name: str) -> None:
         super().__init__(sync_on_compute=False, compute_with_cache=False)
-        self.queue: list[tuple[Tensor, int]] = []
-        self.listener: Callable[[Tensor, int], None] | None = None  # the history, if there is one
+        self.means, self.name = means, name
+        self.accumulator = means.accumulators[name] = Accumulator()
 
     def add(self, value: Tensor, weight: int) -> None:
-        self.queue.append((value, weight))
-        if self.listener:
-            self.listener(value, weight)
-        if len(self.queue) > LONGEST_QUEUE:
-            self.queue = [(self.compute(), sum(weight for _, weight in self.queue))]
+        self.accumulator.enqueue(value, weight)
+        self.means.merged = None
+        if len(self.accumulator.queue) > LONGEST_QUEUE:
+            self.accumulator.settle()
 
-    def update(self, value: Tensor, weight: int) -> None:  # torchmetrics wraps this one, at a cost
-        self.add(value, weight)
+    def update(self) -> None:
+        """Only marks the metric as used. torchmetrics wraps this method, which makes it slow."""
 
     def compute(self) -> Tensor:
-        values, weights = zip(*self.queue, strict=True)
-        stacked = torch.hstack(values)
-        shares = (torch.tensor(weights) / sum(weights)).to(stacked.device, non_blocking=True)
-        return (stacked * shares).sum()
-
-    def reset(self) -> None:
-        self.queue = []
-
-
-class StageMetrics(nn.ModuleDict):
-    """A copy of each torchmetrics object for each stage and loader."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.templates: dict[str, Metric] = {}
-
-    def add(self, metrics: Mapping[str, Metric]) -> None:
-        self.templates |= metrics
-        # Now, so that a resume inside an epoch finds them to restore.
-        self.update({f"train/{name}/None": each.clone() for name, each in metrics.items()})
-
-    def log(self, module: LightningModule, stage: str, output: Tensor, target: Tensor) -> None:
-        if (results := results_of(module)) is None:
-            return
-        for name, template in self.templates.items():
-            if (key := f"{stage}/{name}/{results.dataloader_idx}") not in self:
-                self[key] = template.clone().to(output.device)
-            metric: Any = self[key]
-            try:
-                metric.update(output, target)
-            except (RuntimeError, ValueError) as error:
-                raise UsageError(f"metrics.{name} does not fit this model: {error}") from error
-            log_metric(module, f"{stage}/{name}", metric, len(target))
+        return torch.tensor(self.means.over_ranks()[self.name], dtype=torch.float64)
 
 
 def results_of(module: LightningModule) -> Any:
-    """Where `self.log` puts its values, or None outside Lightning's loops."""
+    """The collection that `self.log` writes to, or None outside Lightning's loops."""
     return module._trainer._results if module._trainer else None
 
 
-def log_metric(module: LightningModule, name: str, metric: Metric, size: int) -> None:
-    # Lightning files a value under the hook that logs it. With a made-up hook name, these cannot
-    # clash with what the module logs itself.
-    trainer: Any = module.trainer
-    is_fed = any(isinstance(callback, FeedsLoggers) for callback in trainer.callbacks)
-    results_of(module).log("means", name, metric, logger=not is_fed, batch_size=size)
+def log_metric(module: LightningModule, name: str, metric: Metric, batch_size: int) -> None:
+    to_loggers = not callbacks_of(module.trainer, FeedsLoggers)
+    results_of(module).log(OUR_HOOK, name, metric, logger=to_loggers, batch_size=batch_size)
 
 
-def log_means(module: LightningModule, stage: str, values: Mapping[str, Any], size: int) -> None:
-    """Log a batch's means as `<stage>/<name>`. Outside Lightning's loops, do nothing."""
-    results = results_of(module)
-    if results is None:
+def log_means(
+    module: LightningModule, stage: str, values: Mapping[str, Any], batch_size: int
+) -> None:
+    """Logs one batch's values as `<stage>/<name>`. Outside Lightning's loops, it does nothing."""
+    if (results := results_of(module)) is None:
         return
     suffix = "" if results.dataloader_idx is None else f".{results.dataloader_idx}"
-    for name, value in values.items():
+    record = getattr(results, "record_mean", None)  # Only our `LogRecorder` has this.
+    for key, value in values.items():
         if value is None:
             continue
-        value = torch.as_tensor(value).detach().clone()  # it may be a parameter, which will change
+        name = f"{stage}/{key}"
+        value = torch.as_tensor(value).detach().clone()  # It may be a parameter, which will change.
         if value.numel() != 1:
-            raise Failure(
-                f"score's {name!r} must be one number, and has the shape {[*value.shape]}"
-            )
-        logged = results.get(f"means.{stage}/{name}{suffix}")
-        if logged is not None and not logged.has_reset:
-            logged.value.add(value, size)
-        else:
-            mean = Mean()
-            mean.update(value, size)
-            log_metric(module, f"{stage}/{name}", mean, size)
+            raise Failure(f"score's {key!r} must be one number, and has the shape {[*value.shape]}")
+        logged = results.get(f"{OUR_HOOK}.{name}{suffix}")
+        mean = start_mean(module, name) if logged is None or logged.has_reset else logged.value
+        mean.add(value, batch_size)
+        if record:
+            record(name, value, batch_size)
+
+
+def start_mean(module: LightningModule, name: str) -> Mean:
+    """Hands Lightning a new mean, which joins those that this epoch and loader have already."""
+    open_values = (result.value for _, result in results_of(module).valid_items())
+    means = next((each.means for each in open_values if isinstance(each, Mean)), None)
+    mean = Mean(means or StageMeans(module.trainer), name)
+    mean.update()
+    log_metric(module, name, mean, batch_size=1)
+    return mean

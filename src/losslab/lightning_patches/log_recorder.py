@@ -1,58 +1,75 @@
-"""Hears each value that is logged in training, with its batch size and its reduction.
+"""Passes each value that is logged in training to the history, with its batch size and reduction.
 
-Lightning publishes only the latest value of each name, and repeats it on steps that logged none.
+Lightning's public `callback_metrics` cannot serve: it has only the latest value of each name, and
+repeats that on steps that logged none.
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import torch
+from pytorch_lightning import Trainer
 from pytorch_lightning.trainer.connectors.logger_connector.result import _ResultCollection
 from pytorch_lightning.utilities.data import extract_batch_size
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from torch import Tensor
 from torchmetrics import Metric
 
-from losslab.lightning_patches.fast_logging import Mean
+from losslab.lightning_patches.fast_logging import OUR_HOOK, Mean
 
 
 class Source(NamedTuple):
+    """Where a logged value comes from, and how it is to be reduced."""
+
     hook: str
     name: str
-    reduction: str = "mean"  # or sum, max, min
-    by_step: bool = False  # whether loggers are to get it by step
+    reduction: str = "mean"  # or "sum", "max" or "min"
+    on_step: bool = False  # Whether the loggers are to get it step by step.
 
 
-class Tap(_ResultCollection):
+Listener = Callable[[Source, Tensor, int], None]  # The last argument is the batch size.
+
+
+class LogRecorder(_ResultCollection):
+    """Takes the place of the collection that `self.log` writes to in training."""
+
     def __init__(self) -> None:
         super().__init__(training=True)
-        self.listener: Callable[[Source, Tensor, int], None] = lambda *_: None
-        self.metrics_logged: dict[str, Metric] = {}  # the listener takes them out
-        self.restored: dict[str, Any] = {}
+        self.listener: Listener = lambda *_: None
+        self.metric_objects: dict[Source, Metric] = {}
+        self.saved_totals: dict[str, Any] = {}  # From a checkpoint, until their names are logged.
+
+    def listen(self, listener: Listener) -> None:
+        self.listener, self.metric_objects = listener, {}
 
     @torch.compiler.disable
     def log(self, fx: str, name: str, value: Any, **options: Any) -> None:
-        previous = self[key]._forward_cache if (key := f"{fx}.{name}") in self else None
+        key = f"{fx}.{name}"
+        previous = self[key]._forward_cache if key in self else None
         super().log(fx, name, value, **options)
         result = self[key]
-        meta, size = result.meta, options.get("batch_size") or self.samples()
+        meta, batch_size = result.meta, options.get("batch_size") or self.current_batch_size()
         source = Source(fx, name, meta.reduce_fx.__name__, meta.on_step and meta.logger)
-        if isinstance(value, Mean):  # logged once in an epoch, and then added to directly
-            value.listener = partial(self.listener, source)
-            value.listener(*value.queue[0])
-        elif isinstance(value, Metric):
-            self.metrics_logged[name] = value
-            latest = result._forward_cache  # this batch's, if the metric was called
-            if isinstance(latest, Tensor) and latest is not previous and latest.numel() == 1:
-                self.listener(source, latest.detach(), size)
-        else:
-            self.listener(source, value.detach(), size)
-        if key in self.restored:
-            self.add_sums(result, self.restored.pop(key))
+        if isinstance(value, Tensor):
+            self.listener(source, value.detach(), batch_size)
+        elif not isinstance(value, Mean):
+            self.metric_objects[source] = value
+            of_batch = result._forward_cache  # It is new if the metric was called on this batch.
+            if isinstance(of_batch, Tensor) and of_batch is not previous and of_batch.numel() == 1:
+                self.listener(source, of_batch.detach(), batch_size)
+        if key in self.saved_totals:
+            add_saved_total(result, self.saved_totals.pop(key))
 
-    def samples(self) -> int:
-        """In the running batch. One between batches, and for a batch with no tensor in it."""
+    def record_mean(self, name: str, value: Tensor, batch_size: int) -> None:
+        self.listener(Source(OUR_HOOK, name), value, batch_size)
+
+    def take_metric_objects(self) -> dict[Source, Metric]:
+        """The torchmetrics objects that have been logged since the last call."""
+        taken, self.metric_objects = self.metric_objects, {}
+        return taken
+
+    def current_batch_size(self) -> int:
+        """The number of samples in the batch. It is 1 between batches, or if there is no tensor."""
         if self.batch_size is not None or self.batch is None:
             return self.batch_size or 1
         try:
@@ -60,28 +77,40 @@ class Tap(_ResultCollection):
         except MisconfigurationException:
             return 1
 
-    def live_metrics(self) -> list[Metric]:
+    def metrics_to_be_reset(self) -> list[Metric]:
+        """The torchmetrics objects that Lightning will reset when this epoch ends."""
         return [each.value for each in self.values() if not (each.is_tensor or each.has_reset)]
 
-    def open_sums(self) -> dict[str, Any]:
-        """Lightning's own running values for this epoch, which its checkpoint leaves out."""
-        sums = dict(self.restored)
+    def epoch_totals(self) -> dict[str, Any]:
+        """Lightning's running totals for `on_epoch=True`, which its own checkpoint leaves out."""
+        totals = dict(self.saved_totals)
         for key, result in self.items():
             if result.has_reset or not result.meta.on_epoch:
                 continue
             if isinstance(result.value, Mean):
-                sums[key] = [(float(value), weight) for value, weight in result.value.queue]
+                accumulator = result.value.accumulator.settle()
+                totals[key] = [(accumulator.value, accumulator.weight)]
             elif result.is_tensor:
-                sums[key] = {name: value.item() for name, value in result.metric_state.items()}
-        return sums
+                totals[key] = {name: value.item() for name, value in result.metric_state.items()}
+        return totals
 
-    @staticmethod
-    def add_sums(result: Any, saved: Any) -> None:
-        if isinstance(mean := result.value, Mean):
-            new = mean.queue[0][0]
-            mean.queue[:0] = [(new.new_tensor(value), weight) for value, weight in saved]
-        elif result.meta.is_max_reduction or result.meta.is_min_reduction:
-            result.value = result.meta.reduce_fx(result.value, torch.tensor(saved["value"]))
-        else:
-            for name, value in saved.items():
-                setattr(result, name, getattr(result, name) + value)
+    def load_epoch_totals(self, totals: dict[str, Any]) -> None:
+        self.saved_totals = totals
+
+
+def add_saved_total(result: Any, saved: Any) -> None:
+    if isinstance(result.value, Mean):
+        for value, weight in saved:
+            result.value.accumulator.add(value, weight)
+    elif result.meta.is_max_reduction or result.meta.is_min_reduction:
+        result.value = result.meta.reduce_fx(result.value, result.value.new_tensor(saved["value"]))
+    else:
+        for name, value in saved.items():
+            setattr(result, name, getattr(result, name) + value)
+
+
+def names_logged_by_module(trainer: Trainer) -> set[str]:
+    """Every name that `self.log` has been given so far, in training or in validation."""
+    loop = trainer.fit_loop.epoch_loop
+    results = [*loop._results.values(), *loop.val_loop._results.values()]
+    return {result.meta.name for result in results if not result.meta.fx.startswith(OUR_HOOK)}

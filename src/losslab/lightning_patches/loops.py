@@ -1,11 +1,11 @@
-"""Lightning's two training loops, with a hook between batches and a resume that is exact.
+"""Subclasses of Lightning's two training loops, with a hook between batches and an exact resume.
 
-Lightning guesses from its counters where a checkpoint was taken. Ours say so, in `resume`, and
-the loops then go on as though they had never stopped.
+Lightning infers from its counters where a checkpoint was taken. Our checkpoints state it, in their
+`resume` entry, and the loops then continue as though they had never stopped.
 """
 
 from contextlib import nullcontext
-from typing import Any, cast
+from typing import Any, TypedDict, cast
 
 import torch
 from pytorch_lightning import Callback, Trainer
@@ -13,27 +13,39 @@ from pytorch_lightning.callbacks import Timer
 from pytorch_lightning.loops import _FitLoop, _TrainingEpochLoop
 from pytorch_lightning.utilities.seed import isolate_rng
 
-from losslab.lightning_patches.data_position import Position, is_persistent
-from losslab.lightning_patches.log_recorder import Tap
-from losslab.lightning_patches.module_state import load_module_state, module_state
-from losslab.lightning_patches.sharded import dump_whole, is_sharded, load_shards
+from losslab.lightning_patches.data_position import DataPosition, PositionState, is_persistent
+from losslab.lightning_patches.log_recorder import LogRecorder
+from losslab.lightning_patches.module_state import ModuleState, load_module_state, module_state
+from losslab.lightning_patches.sharded import gather_checkpoint, is_sharded, load_shards
 from losslab.lightning_patches.typed import callbacks_of, is_by_step
 from losslab.process.ranks import from_ranks
+from losslab.runs.checkpoint_files import Checkpoint
+
+
+class RankState(TypedDict):
+    """What one rank needs, beyond Lightning's checkpoint, to continue exactly."""
+
+    position: PositionState
+    module: ModuleState
+    sums: dict[str, Any]  # `LogRecorder.epoch_totals()`
+    metrics: dict[str, torch.Tensor]  # `trainer.callback_metrics`
+    reloaded_in: int  # The epoch in which the training loader was last made.
+    has_validated: bool
+
+
+class ResumeState(TypedDict):
+    """The `resume` entry of a checkpoint."""
+
+    inside_epoch: bool  # False if the checkpoint was taken at the end of an epoch.
+    stopped: bool  # Whether early stopping, or the module itself, has ended the run.
+    ranks: list[RankState]
 
 
 class BetweenBatches(Callback):
+    """A callback with one more hook."""
+
     def on_between_batches(self, trainer: Trainer) -> None:
-        """After a batch that does not end its epoch, its validation and its schedulers."""
-
-
-def install_loops(trainer: Trainer) -> "EpochLoop":
-    """In place, as the Trainer has handed its limits and its data to these objects already."""
-    if not isinstance(trainer.fit_loop, FitLoop):
-        trainer.fit_loop.__class__, trainer.fit_loop.epoch_loop.__class__ = FitLoop, EpochLoop
-        loop = epoch_loop(trainer)
-        loop.position, loop.tap = Position(trainer), Tap()
-        loop._results = loop.tap
-    return epoch_loop(trainer)
+        """Follows a batch, its validation and its schedulers, unless the batch ends its epoch."""
 
 
 def epoch_loop(trainer: Trainer) -> "EpochLoop":
@@ -41,46 +53,42 @@ def epoch_loop(trainer: Trainer) -> "EpochLoop":
 
 
 def out_of_time(trainer: Trainer) -> bool:
-    """Whether `max_time` is what stops the run."""
+    """Whether the run is stopping because of `max_time`."""
     left = [timer.time_remaining() for timer in callbacks_of(trainer, Timer)]
     if not (left and trainer.should_stop):
         return False
     return trainer.strategy.broadcast(any(each is not None and each <= 0 for each in left))
 
 
-def restore_early(trainer: Trainer, checkpoint: dict[str, Any]) -> None:
-    """Under a sharding strategy, Lightning would restore the callbacks only after `on_fit_start`.
-
-    It goes on to restore the rest from this checkpoint, but for what `resume_fit` loads.
-    """
-    trainer._checkpoint_connector._loaded_checkpoint = checkpoint
-    trainer._checkpoint_connector.restore_callbacks()
-
-
 class FitLoop(_FitLoop):
+    """The loop over epochs. It differs from Lightning's only on a resume."""
+
     def run(self) -> None:
-        loop, counts = epoch_loop(self.trainer), self.epoch_progress.current
-        if own := loop.own_part:
-            # The loader may depend on the epoch in which it was made.
-            if self._last_train_dl_reload_epoch != own["reloaded_in"]:
-                self._combined_loader = None
-            now = counts.state_dict()
-            counts.load_state_dict(dict.fromkeys(now, max(0, own["reloaded_in"])))
-            self.setup_data()
-            counts.load_state_dict(now)
+        if state := epoch_loop(self.trainer).rank_state:
+            self.make_loader_as_in_epoch(state["reloaded_in"])
         super().run()
+
+    def make_loader_as_in_epoch(self, epoch: int) -> None:
+        """Calls `train_dataloader` with the counter set back, as the loader may depend on it."""
+        if self._last_train_dl_reload_epoch != epoch:
+            self._combined_loader = None
+        counts = self.epoch_progress.current
+        now = counts.state_dict()
+        counts.load_state_dict(dict.fromkeys(now, max(0, epoch)))
+        self.setup_data()
+        counts.load_state_dict(now)
 
     def reset(self) -> None:
         loop = epoch_loop(self.trainer)
-        if loop.checkpoint:  # no guessing
+        if loop.checkpoint:  # Turn off Lightning's own logic for a restart.
             for each in (self, loop, loop.val_loop):
                 each.on_iteration_done()
         super().reset()
 
     def on_run_start(self) -> None:
         loop = epoch_loop(self.trainer)
-        if own := loop.own_part:
-            logged = {name: torch.tensor(value) for name, value in own["metrics"].items()}
+        if state := loop.rank_state:
+            logged = {name: torch.as_tensor(value) for name, value in state["metrics"].items()}
             self.trainer.callback_metrics.update(logged)
         super().on_run_start()
         if loop.checkpoint:
@@ -88,17 +96,20 @@ class FitLoop(_FitLoop):
 
 
 class EpochLoop(_TrainingEpochLoop):
-    position: Position
-    tap: Tap
-    checkpoint: dict[str, Any] | None = None  # until the run has gone on from it
+    """The loop over one epoch's batches."""
+
+    checkpoint: Checkpoint | None = None  # The one to resume from, until that has been done.
+
+    def start_recording(self) -> None:
+        """Stands in for `__init__`, as Lightning has built this object."""
+        self.position = DataPosition(self.trainer)
+        self._results = self.recorder = LogRecorder()
 
     @property
     def epoch_is_over(self) -> bool:
         return self._num_ready_batches_reached()
 
-    @property
-    def is_accumulating(self) -> bool:
-        return self._should_accumulate()
+    # Running
 
     def run(self, data_fetcher: Any) -> None:
         super().run(data_fetcher)
@@ -106,8 +117,7 @@ class EpochLoop(_TrainingEpochLoop):
             # The data was shorter than its length said, and Lightning would skip the epoch's end.
             self.batch_progress.is_last_batch = True
             self.update_lr_schedulers("epoch", update_plateau_schedulers=False)
-            once = not is_by_step(self.trainer)
-            if once and self._should_check_val_epoch():
+            if self.validates_at_end_of_epoch():
                 self.trainer.validating = True
                 with isolate_rng():
                     self.val_loop.run()
@@ -133,99 +143,106 @@ class EpochLoop(_TrainingEpochLoop):
     def on_advance_end(self, data_fetcher: Any) -> None:
         trainer = self.trainer
         self.position.end_batch()
-        # A validation that only marks the run's end must leave a longer run's numbers as they are.
+        # We validate the last weights even if no validation is due. That must use up no random
+        # numbers, or a run that is extended later would differ from one that was longer all along.
         is_ending = trainer.should_stop or self.global_step == self.max_steps
-        with isolate_rng() if is_ending and not self.is_due(data_fetcher) else nullcontext():
+        is_extra = is_ending and not self.is_validation_due(data_fetcher)
+        with isolate_rng() if is_extra else nullcontext():
             super().on_advance_end(data_fetcher)
         if not self.epoch_is_over:
             for callback in callbacks_of(trainer, BetweenBatches):
                 callback.on_between_batches(trainer)
 
-    def is_due(self, data_fetcher: Any) -> bool:
-        """Whether this batch would be validated if the run went on."""
+    def validates_at_end_of_epoch(self) -> bool:
+        return not is_by_step(self.trainer) and self._should_check_val_epoch()
+
+    def is_validation_due(self, data_fetcher: Any) -> bool:
+        """Whether a validation would follow this batch if the run were not ending."""
         stopping, self.trainer.should_stop = self.trainer.should_stop, False
-        due = super()._should_check_val_fx(data_fetcher)
+        is_due = super()._should_check_val_fx(data_fetcher)
         self.trainer.should_stop = stopping
-        if self.batch_progress.is_last_batch and not due:
-            once = not is_by_step(self.trainer)
-            return once and self._should_check_val_epoch()
-        return due
+        return is_due or (self.batch_progress.is_last_batch and self.validates_at_end_of_epoch())
 
     def _should_check_val_fx(self, data_fetcher: Any) -> bool:
-        if self.is_due(data_fetcher):
+        if self.is_validation_due(data_fetcher):
             return True
-        # The last weights are validated too, unless the run is to be resumed from them.
+        # The last weights are validated too, unless the run is only pausing for `max_time`.
         trainer = self.trainer
         stopped = trainer.should_stop and trainer.fit_loop._can_stop_early
         ends = self.global_step == self.max_steps or (stopped and not out_of_time(trainer))
         return ends and self._should_check_val_epoch()
 
-    def dump_checkpoint(self) -> dict[str, Any]:
-        """Lightning's checkpoint, and each rank's part. Between batches, or at an epoch's end."""
-        trainer, inside = self.trainer, not self.epoch_is_over
-        module = trainer.lightning_module
-        has_gradients = inside and (self.is_accumulating or not module.automatic_optimization)
-        validators = self.val_loop._combined_loader
-        own = {
-            "position": self.position.state(),
-            "module": module_state(
-                module, has_gradients, [] if inside else self.tap.live_metrics()
-            ),
-            "sums": self.tap.open_sums() if inside else {},
-            "metrics": {k: float(v) for k, v in trainer.callback_metrics.items() if v.numel() == 1},
-            "reloaded_in": trainer.fit_loop._last_train_dl_reload_epoch,
-            "has_validated": validators is not None and validators._iterator is not None,
-        }
-        checkpoint = dump_whole(trainer)
-        checkpoint["loops"]["fit_loop"]["state_dict"].pop("combined_loader", None)  # rank 0's only
-        return checkpoint | {"resume": {"inside_epoch": inside, "ranks": from_ranks(own)}}
+    # Saving
 
-    def prepare_resume(self, checkpoint: dict[str, Any]) -> None:
-        """Before Lightning reads the counters: put them at the start of the epoch to be run."""
-        self.checkpoint, inside = checkpoint, checkpoint["resume"]["inside_epoch"]
-        loop = checkpoint["loops"]["fit_loop"]
-        for counts in loop["epoch_progress"].values():
-            counts.update(dict.fromkeys(counts, checkpoint["epoch"] + (not inside)))
+    def dump_checkpoint(self, stopped: bool) -> Checkpoint:
+        """Lightning's checkpoint with a `ResumeState`. Call it on all ranks, between batches."""
+        trainer, inside_epoch = self.trainer, not self.epoch_is_over
+        module, val_loaders = trainer.lightning_module, self.val_loop._combined_loader
+        keeps_gradients = self._should_accumulate() or not module.automatic_optimization
+        about_to_reset = [] if inside_epoch else self.recorder.metrics_to_be_reset()
+        state = RankState(
+            position=self.position.state(),
+            module=module_state(module, inside_epoch and keeps_gradients, about_to_reset),
+            sums=self.recorder.epoch_totals() if inside_epoch else {},
+            metrics={name: value.detach().cpu() for name, value in trainer.callback_metrics.items()},
+            reloaded_in=cast(int, trainer.fit_loop._last_train_dl_reload_epoch),
+            has_validated=val_loaders is not None and val_loaders._iterator is not None,
+        )
+        checkpoint = gather_checkpoint(trainer)
+        # Lightning saves only rank 0's loader state, and `position` has each rank's.
+        checkpoint["loops"]["fit_loop"]["state_dict"].pop("combined_loader", None)
+        ranks = from_ranks(trainer, state)
+        resume = ResumeState(inside_epoch=inside_epoch, stopped=stopped, ranks=ranks)
+        return checkpoint | {"resume": resume}
+
+    # Resuming, in the order of the calls
+
+    def prepare_resume(self, checkpoint: Checkpoint) -> None:
+        """Sets the checkpoint's epoch counters to the epoch to run, before Lightning reads them."""
+        self.checkpoint = checkpoint
+        next_epoch = checkpoint["epoch"] + (not checkpoint["resume"]["inside_epoch"])
+        for counts in checkpoint["loops"]["fit_loop"]["epoch_progress"].values():
+            counts.update(dict.fromkeys(counts, next_epoch))
 
     @property
-    def own_part(self) -> dict[str, Any] | None:
-        """This rank's part of the checkpoint to go on from, if that has as many ranks."""
+    def rank_state(self) -> RankState | None:
+        """This rank's state in the checkpoint, if that was saved by the same number of ranks."""
         ranks = self.checkpoint["resume"]["ranks"] if self.checkpoint else []
         return ranks[self.trainer.global_rank] if len(ranks) == self.trainer.world_size else None
 
     def resume_fit(self) -> None:
-        """After `on_train_start`."""
+        """Restores the rank's state, after `on_train_start` has had its chance to change things."""
         assert self.checkpoint
-        trainer, inside = self.trainer, self.checkpoint["resume"]["inside_epoch"]
+        trainer, inside_epoch = self.trainer, self.checkpoint["resume"]["inside_epoch"]
         if is_sharded(trainer.strategy):
             load_shards(trainer, self.checkpoint)
-        if own := self.own_part:
-            if not inside:
-                trainer.fit_loop._last_train_dl_reload_epoch = own["reloaded_in"]
-            if own["has_validated"]:
+        if state := self.rank_state:
+            if not inside_epoch:
+                trainer.fit_loop._last_train_dl_reload_epoch = state["reloaded_in"]
+            if state["has_validated"]:
                 self.start_validation_workers()
-            load_module_state(trainer.lightning_module, own["module"])
-            self.position.replay_finished_epochs(own["position"])
-        if not (own and inside):
+            load_module_state(trainer.lightning_module, state["module"])
+            self.position.replay_finished_epochs(state["position"])
+        if not (state and inside_epoch):
             self.checkpoint = None
 
     def start_validation_workers(self) -> None:
-        """Persistent ones draw a seed when they first start, which this run has done already."""
+        """Persistent workers draw a seed when they start, so start them before restoring seeds."""
         self.trainer.validating = True
         self.val_loop.setup_data()
         self.trainer.training = True
-        validators = self.val_loop._combined_loader
-        for loader in filter(is_persistent, () if validators is None else validators.flattened):
+        val_loaders = self.val_loop._combined_loader
+        for loader in filter(is_persistent, () if val_loaders is None else val_loaders.flattened):
             iter(loader)
 
-    def resume_epoch(self, checkpoint: dict[str, Any]) -> None:
-        """After `on_train_epoch_start`, which Lightning would leave out.
+    def resume_epoch(self, checkpoint: Checkpoint) -> None:
+        """Continues inside an epoch, after `on_train_epoch_start` has run a second time.
 
-        That hook may set up what no checkpoint holds, so it has run again. What it has done a
-        second time to the weights, the optimizer or a callback is undone by loading them again.
+        That hook may set up things that no checkpoint holds, so it cannot be skipped. Whatever it
+        has done again to the weights, the optimizer or a callback is undone by reloading them.
         """
-        connector, own = self.trainer._checkpoint_connector, self.own_part
-        assert own
+        connector, state = self.trainer._checkpoint_connector, self.rank_state
+        assert state
         connector._loaded_checkpoint = checkpoint
         connector.restore_model()
         connector.restore_datamodule()
@@ -235,10 +252,9 @@ class EpochLoop(_TrainingEpochLoop):
         if is_sharded(self.trainer.strategy):
             load_shards(self.trainer, checkpoint)
         self.checkpoint = None
-        self.batch_progress.load_state_dict(
-            checkpoint["loops"]["fit_loop"]["epoch_loop.batch_progress"]
-        )
-        self.trainer.fit_loop._last_train_dl_reload_epoch = own["reloaded_in"]
-        self.tap.restored = own["sums"]
-        load_module_state(self.trainer.lightning_module, own["module"])
-        self.position.go_to_batch(own["position"])
+        counters = checkpoint["loops"]["fit_loop"]
+        self.batch_progress.load_state_dict(counters["epoch_loop.batch_progress"])
+        self.trainer.fit_loop._last_train_dl_reload_epoch = state["reloaded_in"]
+        self.recorder.load_epoch_totals(state["sums"])
+        load_module_state(self.trainer.lightning_module, state["module"])
+        self.position.go_to_batch(state["position"])

@@ -1,4 +1,4 @@
-"""Public attributes that Lightning sets on a Trainer from outside, unseen by a type checker."""
+"""Typed access to the public attributes of a Trainer that Lightning does not declare."""
 
 from typing import TypeVar, cast
 
@@ -20,11 +20,11 @@ def typed_trainer(trainer: Trainer) -> TypedTrainer:
 
 
 def callbacks_of(trainer: Trainer, kind: type[T]) -> list[T]:
-    return [callback for callback in typed_trainer(trainer).callbacks if isinstance(callback, kind)]
+    return [each for each in typed_trainer(trainer).callbacks if isinstance(each, kind)]
 
 
 def is_by_step(trainer: Trainer) -> bool:
-    """An interval that is a duration leaves the attribute unset."""
-    return not hasattr(trainer, "val_check_interval") or validates_by_step(
-        trainer.val_check_interval
-    )
+    """Whether validation follows `val_check_interval`, and not the end of each epoch."""
+    if not hasattr(trainer, "val_check_interval"):  # Lightning leaves it unset for a duration.
+        return True
+    return validates_by_step(trainer.val_check_interval)

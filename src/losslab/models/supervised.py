@@ -1,4 +1,4 @@
-"""The step that training, validation and testing share."""
+"""Classifier and Regressor: optional base classes that supply the steps and the optimizer."""
 
 from collections.abc import Mapping
 from typing import cast
@@ -11,37 +11,39 @@ from torchmetrics import Metric
 
 from losslab.data.batches import Batch
 from losslab.data.info import DataInfo
-from losslab.lightning_patches.fast_logging import StageMetrics, log_means
+from losslab.lightning_patches.fast_logging import log_means
+from losslab.models.metrics import StageMetrics
 from losslab.models.optimizers import OptimizerConfig, make_optimizer
 
 Scores = Mapping[str, Tensor | float]
 
 
 class Supervised(LightningModule):
-    """Defines only the steps and the optimizer, so any other hook is free to override."""
+    """A module whose batches are (inputs, targets). Any hook can be overridden without `super()`."""
 
     net: nn.Module
-    is_ensemble = False  # many models side by side, which `predict` and `export` refuse
+    is_ensemble = False  # True for many models in one module, which `predict` and `export` refuse.
 
     def __init__(self, input_shape: list[int], optimizer: OptimizerConfig = None) -> None:
         super().__init__()
-        self.save_hyperparameters()  # the subclass's arguments too
+        self.save_hyperparameters()  # This saves the subclass's arguments too.
         self.example_input_array = torch.zeros(2, *input_shape)
         self.optimizer_config = optimizer or {"_target_": "torch.optim.Adam"}
         self.stage_metrics = StageMetrics()
 
     def add_metrics(self, metrics: Mapping[str, Metric]) -> None:
-        """torchmetrics, logged as `<stage>/<name>` and computed over the whole stage."""
+        """Adds torchmetrics, which are computed over a whole stage and logged as `<stage>/<name>`."""
         self.stage_metrics.add(metrics)
 
     def metric_inputs(self, output: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+        """The predictions and targets in the form that the torchmetrics take."""
         return output.detach().float(), target
 
     def forward(self, x: Tensor) -> Tensor:
         return self.net(x)
 
     def score(self, output: Tensor, target: Tensor) -> Scores | Tensor:
-        """The loss, alone or as "loss" beside other means over the batch's samples."""
+        """The batch's loss, or a dictionary of "loss" and other means over its samples."""
         raise NotImplementedError
 
     def step(self, batch: Batch, stage: str) -> Tensor:
@@ -49,7 +51,7 @@ class Supervised(LightningModule):
         return self.log_scores(self(x), y, stage)
 
     def log_scores(self, output: Tensor, target: Tensor, stage: str) -> Tensor:
-        """Returns the loss."""
+        """Scores a batch's output, logs the scores, and returns the loss."""
         scores = self.score(output, target)
         if not isinstance(scores, Mapping):
             scores = {"loss": scores}
@@ -71,11 +73,11 @@ class Supervised(LightningModule):
         return make_optimizer(self.optimizer_config, self.parameters())
 
     def check_data(self, info: DataInfo) -> None:
-        """Raise ValueError, with the reason, if this model cannot train on such data."""
+        """Raises ValueError, with the reason, if this model cannot train on such data."""
 
 
 class Classifier(Supervised):
-    """`net` gives one logit a class."""
+    """A model whose `net` gives one logit for each class, trained by cross-entropy."""
 
     label_smoothing = 0.0
 
@@ -87,7 +89,7 @@ class Classifier(Supervised):
 
 
 class Regressor(Supervised):
-    """`net` gives the target, which is scored by mean squared error."""
+    """A model whose `net` predicts numbers, trained by mean squared error."""
 
     def score(self, output: Tensor, target: Tensor) -> Scores:
         # Never broadcast: (n, 1) against (n,) would silently compare all pairs.

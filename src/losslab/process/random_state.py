@@ -1,4 +1,4 @@
-"""The state of random number generators, as data that a weights-only checkpoint can hold."""
+"""Seeding, and the state of random number generators as plain data for a checkpoint."""
 
 import random
 from collections.abc import Iterable
@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from pytorch_lightning import seed_everything
 
-GENERATORS = (torch.Generator, random.Random, np.random.RandomState, np.random.Generator)
-GLOBAL = (torch.default_generator, random, np.random)  # the modules stand for their own
+GENERATOR_TYPES = (torch.Generator, random.Random, np.random.RandomState, np.random.Generator)
+# The modules `random` and `np.random` have the methods of the generators that they hide.
+GLOBAL_GENERATORS = (torch.default_generator, random, np.random)
 
 
 def seed_all(seed: int) -> None:
@@ -40,14 +41,14 @@ def set_state(generator: Any, state: Any) -> None:
 
 
 def generators_of(loaders: Iterable[Any], device: torch.device) -> dict[str, Any]:
-    """The global generators, and those that a loader, its sampler or its data set holds."""
-    found: dict[str, Any] = dict(zip(("torch", "python", "numpy"), GLOBAL, strict=True))
+    """The global generators and those that a loader, its sampler or its data set holds, by name."""
+    found: dict[str, Any] = dict(zip(("torch", "python", "numpy"), GLOBAL_GENERATORS, strict=True))
     if device.type == "cuda":
         found["cuda"] = torch.cuda.default_generators[device.index or 0]
 
     def search(owner: object, path: str) -> None:
         for name, value in getattr(owner, "__dict__", {}).items():
-            if isinstance(value, GENERATORS):
+            if isinstance(value, GENERATOR_TYPES):
                 found[f"{path}.{name}"] = value
             elif name in ("dataset", "sampler", "batch_sampler"):
                 search(value, f"{path}.{name}")

@@ -1,56 +1,48 @@
-"""What several processes tell one another. With one process, each function is trivial."""
+"""Exchanging Python values between ranks, the processes that train one model together."""
 
 import hashlib
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from typing import TypeVar
 
 import torch
 from lightning_utilities.core.apply_func import apply_to_collection
 from pytorch_lightning import Trainer
 from torch import Tensor
 
+T = TypeVar("T")
 
-def from_ranks(value: Any) -> list[Any]:
-    if not torch.distributed.is_initialized():
-        return [value]
-    values = [None] * torch.distributed.get_world_size()
-    torch.distributed.all_gather_object(values, value)
+
+def from_ranks(trainer: Trainer, value: T) -> list[T]:
+    """Every rank's `value`, in the order of the ranks. All ranks must call this together."""
+    values = [value] * trainer.world_size
+    if trainer.world_size > 1:
+        torch.distributed.all_gather_object(values, value)
     return values
 
 
-def replica_of(trainer: Trainer) -> tuple[int, int]:
-    """Which share of the data this rank gets, and how many shares there are.
+def shard_of(trainer: Trainer) -> tuple[int, int]:
+    """The number of the data shard that this rank reads, and how many shards there are.
 
-    Under tensor parallelism, several ranks work on each share.
+    These are the rank and the world size, except under tensor parallelism, where several ranks
+    work on the same shard.
     """
-    shares = trainer.distributed_sampler_kwargs or {"rank": 0, "num_replicas": 1}
-    return shares["rank"], shares["num_replicas"]
+    sampler = trainer.distributed_sampler_kwargs or {"rank": 0, "num_replicas": 1}
+    return sampler["rank"], sampler["num_replicas"]
 
 
-def from_replicas(trainer: Trainer, value: Any) -> list[Any]:
-    """One value for each share of the data."""
-    return list(dict(from_ranks((replica_of(trainer)[0], value))).values())
+def from_shards(trainer: Trainer, value: T) -> list[T]:
+    """Like `from_ranks`, but with one value for each shard of the data."""
+    by_shard: dict[int, T] = {}
+    for shard, each in from_ranks(trainer, (shard_of(trainer)[0], value)):
+        by_shard.setdefault(shard, each)
+    return list(by_shard.values())
 
 
-def is_repeated(trainer: Trainer, batch: Any) -> bool:
-    """Whether ranks that should have different data all have this batch."""
+def is_same_on_all_shards(trainer: Trainer, batch: object) -> bool:
+    """Whether ranks that should read different data have all been given this batch."""
 
     def digest(values: Tensor) -> str:
         raw = values.cpu().to_dense().flatten().contiguous().view(torch.uint8)
         return hashlib.sha256(raw.numpy().data).hexdigest()
 
-    batches = from_replicas(trainer, repr(apply_to_collection(batch, Tensor, digest)))
+    batches = from_shards(trainer, repr(apply_to_collection(batch, Tensor, digest)))
     return len(batches) > 1 and len(set(batches)) == 1
-
-
-@contextmanager
-def as_only_rank(trainer: Trainer) -> Iterator[None]:
-    """For a hook that has all the outputs already, and would count them again by gathering."""
-    strategy = vars(trainer.strategy)
-    strategy["all_gather"] = lambda tensor, *_, **__: tensor[None]
-    strategy["reduce"] = lambda tensor, *_, **__: tensor
-    try:
-        yield
-    finally:
-        del strategy["all_gather"], strategy["reduce"]
