@@ -5,8 +5,8 @@ hydra:
     dir: ${paths.logs}/sweeps/${new_folder:${paths.logs},sweeps}
   output_subdir: null  # Hydra would write .hydra/ before the folder is known to be free
   callbacks:
-    folder:
-      _target_: losslab.sweeps.command.OpenFolder
+    folder:  # hands a sweep over to losslab.sweeps, which opens its folder
+      _target_: losslab.training.hydra_main.DetectSweep
   help:
     template: |
       usage: ${program:} train [experiment=NAME] [GROUP=OPTION...] [KEY=VALUE...]

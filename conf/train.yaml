@@ -22,6 +22,7 @@ name: ${hydra:runtime.choices.experiment}  # of the folder under paths.logs, and
 seed: 0  # weights, shuffling and dropout; the split has data.split_seed
 init_from: null  # a run whose best weights start this one
 compile: false
+flush_denormals: false  # true makes a CPU treat numbers below 1e-38 as 0, as they are slow there
 checkpoint_minutes: 10  # the longest time between two saves of last.ckpt
 test: true  # test the best checkpoint after training
 

@@ -1,5 +1,5 @@
 # @package _global_
-# AlexNet with step decay on your own pictures; needs data.root=DIR
+# AlexNet with step decay on your own images; needs data.root=DIR
 defaults:
   - override /data: image_folder
   - override /model: alexnet

@@ -1,5 +1,5 @@
 # @package _global_
-# A pretrained network on your own pictures; needs data.root=DIR and the pretrained extra
+# A pretrained network on your own images; needs data.root=DIR and the pretrained extra
 defaults:
   - override /data: image_folder
   - override /model: pretrained
@@ -11,7 +11,7 @@ defaults:
 data:
   size: 224
   crop: true
-  drop_lone: true  # batch norm cannot train on an epoch's last batch if that is one picture
+  drop_lone: true  # batch norm cannot train on an epoch's last batch if that is one image
 
 optimizer:
   lr: 0.002

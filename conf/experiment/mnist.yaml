@@ -6,5 +6,7 @@ defaults:
   - override /optimizer: adam_fused
   - _self_
 
+flush_denormals: true  # Adam's averages for dead units decay into the slow range
+
 trainer:
   max_epochs: 10

@@ -12,7 +12,8 @@ from hydra.errors import HydraException, MissingConfigException, OverrideParseEx
 from omegaconf.errors import OmegaConfBaseException
 
 from losslab.console import program, set_up_logging
-from losslab.errors import Failure, Requeue, UsageError, missing_extra
+from losslab.errors import Failure, Requeue, SweepRequested, UsageError, missing_extra, require
+from losslab.runs import SWEEP_FILE
 from losslab.process import signals, slurm
 from losslab.process.environment import is_rank_zero
 from losslab.process.speed import tune_memory
@@ -31,12 +32,13 @@ def usage() -> str:
 def main() -> None:
     signals.install()
     tune_memory()
-    if str(Path.cwd()) not in sys.path:  # as under `python -m`, so that a _target_ can live here
+    if str(Path.cwd()) not in sys.path:  # This lets a `_target_` name a module in this folder.
         sys.path.append(str(Path.cwd()))
     sys.exit(execute(sys.argv[1:]))
 
 
 def execute(arguments: list[str]) -> int:
+    """Runs a command, and returns its exit status."""
     set_up_logging()
     try:
         try:
@@ -50,15 +52,14 @@ def execute(arguments: list[str]) -> int:
         log.error("%s", error)
         return error.exit_status
     except OverrideParseException as error:
-        log.error("%s", unreadable(error))
+        log.error("%s", explain_parse_error(error))
         return UsageError.exit_status
     except (HydraException, OmegaConfBaseException) as error:
-        extra = isinstance(error, MissingConfigException) and missing_extra(
-            str(error).split("\n")[0]
-        )
+        first_line = str(error).partition("\n")[0]
+        extra = isinstance(error, MissingConfigException) and missing_extra(first_line)
         log.error("%s", extra or shorten(str(error) or str(error.__cause__)))
         return UsageError.exit_status
-    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+    except BrokenPipeError:  # The program that reads our output, such as `head`, has ended.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as error:
         log.error("%s", error)
@@ -73,13 +74,26 @@ def dispatch(arguments: list[str]) -> None:
     elif verb in ("-sc", "--shell-completion"):
         complete(arguments)
     elif verb in VERBS:
-        import_module(f"losslab.{VERBS[verb].module}").main(rest)
+        run_verb(verb, rest)
     else:
         raise UsageError((f"unknown verb {verb!r}\n" if verb else "a verb is needed\n") + usage())
 
 
+def run_verb(verb: str, arguments: list[str]) -> None:
+    """Runs the verb's `main`. `train` and `resume` of a sweep go to `losslab.sweeps` instead."""
+    if verb == "resume" and arguments and Path(arguments[0], SWEEP_FILE).exists():
+        return import_module("losslab.sweeps.command").resume(arguments)
+    try:
+        import_module(f"losslab.{VERBS[verb].module}").main(arguments)
+        return
+    except SweepRequested as request:
+        config = request.config
+    require(verb == "train", f"{verb} takes the settings of one run, not a sweep")
+    import_module("losslab.sweeps.command").start(config)
+
+
 def complete(arguments: list[str]) -> None:
-    """The shell calls the program with no verb, and Hydra's completion knows of none."""
+    """Answers the shell's tab completion. We complete the verb, and Hydra completes the rest."""
     if any(argument.startswith("query=") for argument in arguments):
         command, _, line = os.environ.get("COMP_LINE", "").partition(" ")
         verb, space, rest = line.lstrip().partition(" ")
@@ -91,8 +105,8 @@ def complete(arguments: list[str]) -> None:
     dispatch(["train", *arguments])
 
 
-def unreadable(error: OverrideParseException) -> str:
-    """Hydra's grammar takes no accents or brackets outside quotes, and does not say so."""
+def explain_parse_error(error: OverrideParseException) -> str:
+    """Hydra's error, and how to quote the value: accents and brackets must be inside quotes."""
     key, equals, value = error.override.partition("=")
     reason = shorten(str(error).partition("See https")[0])
     if not equals or '"' in value:
@@ -102,6 +116,6 @@ def unreadable(error: OverrideParseException) -> str:
 
 
 def shorten(message: str) -> str:
-    """Hydra's message less its search path, with a list of options on one line."""
+    """Hydra's message without its search path, and with any list of options on one line."""
     message = message.partition("Config search path:")[0].replace("\n\t", " ")
     return "\n".join(line for line in message.splitlines() if line.strip())

@@ -1,4 +1,4 @@
-"""Logs on standard error, less the libraries' chatter, and text that is safe to print."""
+"""Logging to standard error and to train.log, without the libraries' routine messages."""
 
 import logging
 import re
@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from importlib.metadata import entry_points
 from pathlib import Path
 
-CHATTER = (
+ROUTINE_MESSAGES = (
     "💡 Tip",
     "GPU available",
     "TPU available",
@@ -19,21 +19,21 @@ CHATTER = (
     "`Trainer.fit` stopped",
     r"`Trainer\(\w+=1(\.0)?\)` was configured",
     "Restor(ing|ed all) states",
-    "You are using a CUDA device",  # advice to trade float32 precision for speed
+    "You are using a CUDA device",  # It advises trading float32 precision for speed.
     "Initializing distributed",
     "SLURM auto-requeueing",
     r"-+\ndistributed_backend",
 )
 HARMLESS_WARNINGS = (
-    ".*does not have many workers",  # tensors in memory are fastest with none
-    "Checkpoint directory .* exists and is not empty",  # it holds our best.ckpt and last.ckpt
-    ".*smaller than the logging interval",  # the history records every epoch regardless
-    ".*sync_dist=True",  # the history averages over ranks itself
-    ".*You requested to overfit",  # debug=overfit wants the shuffling off
-    "No complete tensor found",  # on export, about weights that are not on a CPU, as ours are
-    "The `srun` command is available",  # outside a job too
-    ".*GPU available but not used",  # trainer=cpu says so
-    r".*isinstance\(treespec, LeafSpec\)",  # Lightning's use of a name that torch deprecated
+    ".*does not have many workers",  # Tensors in memory load fastest with none.
+    "Checkpoint directory .* exists and is not empty",  # It holds best.ckpt and last.ckpt.
+    ".*smaller than the logging interval",  # The history records every epoch regardless.
+    ".*sync_dist=True",  # The history merges the ranks' values itself.
+    ".*You requested to overfit",  # debug=overfit turns shuffling off on purpose.
+    "No complete tensor found",  # It concerns exported weights that are not on a CPU.
+    "The `srun` command is available",  # Lightning says so even outside a SLURM job.
+    ".*GPU available but not used",  # The user has asked for that with trainer=cpu.
+    r".*isinstance\(treespec, LeafSpec\)",  # Lightning uses a name that torch has deprecated.
 )
 
 
@@ -56,15 +56,15 @@ class StandardError(logging.Handler):
         print(label + printable(record.getMessage().rstrip()), file=sys.stderr, flush=True)
 
 
-def is_news(record: logging.LogRecord) -> bool:
-    return not any(re.match(pattern, record.getMessage()) for pattern in CHATTER)
+def is_worth_showing(record: logging.LogRecord) -> bool:
+    return not any(re.match(pattern, record.getMessage()) for pattern in ROUTINE_MESSAGES)
 
 
 def set_up_logging() -> None:
     root = logging.getLogger()
     if not any(isinstance(handler, StandardError) for handler in root.handlers):
         handler = StandardError(logging.INFO)
-        handler.addFilter(is_news)
+        handler.addFilter(is_worth_showing)
         root.addHandler(handler)
     logging.getLogger("losslab").setLevel(logging.DEBUG)
     logging.getLogger("hydra").setLevel(logging.INFO)
@@ -75,9 +75,10 @@ def set_up_logging() -> None:
 
 @contextmanager
 def logging_to(path: Path) -> Iterator[None]:
+    """Also writes the log to a file, for the length of the block."""
     handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-    handler.addFilter(is_news)
+    handler.addFilter(is_worth_showing)
     logging.getLogger().addHandler(handler)
     try:
         yield
@@ -87,5 +88,5 @@ def logging_to(path: Path) -> Iterator[None]:
 
 
 def printable(text: str) -> str:
-    """Control characters in a file's or a class's name must not reach the terminal."""
+    """The text with control characters escaped, so that a file's name cannot steer the terminal."""
     return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)

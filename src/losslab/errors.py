@@ -1,16 +1,28 @@
 """Errors that reach the user as a short message and an exit status, with no traceback."""
 
+from typing import Any
+
+# The extra that installs each optional package.
+EXTRAS = {name: name for name in ("joblib", "onnx", "optuna", "submitit", "wandb")}
+EXTRAS["timm"] = "pretrained"
+
 
 class Failure(Exception):
     exit_status = 1
 
 
 class UsageError(Failure):
+    """The command or the config is wrong."""
+
     exit_status = 2
 
 
+class IgnoredOverride(UsageError):
+    """An override would have no effect on this model."""
+
+
 class Diverged(Failure):
-    pass
+    """The loss or the weights are no longer finite."""
 
 
 class Pruned(Failure):
@@ -21,15 +33,25 @@ class Requeue(BaseException):
     """SLURM is about to end the job. Like Ctrl-C, this ends a whole sweep."""
 
 
+class SweepRequested(BaseException):
+    """The `train` command turns out to be a sweep. Hydra would swallow an ordinary Exception."""
+
+    def __init__(self, config: Any) -> None:
+        self.config = config
+
+
 def require(condition: object, message: str) -> None:
     if not condition:
         raise UsageError(message)
 
 
+def describe(error: BaseException) -> str:
+    return str(error) if isinstance(error, Failure) else f"{type(error).__name__}: {error}"
+
+
 def missing_extra(text: str) -> str:
-    """The install command for the optional dependency that an error's text names, or ""."""
-    extras = {name: name for name in ("joblib", "onnx", "optuna", "submitit", "wandb")}
-    for package, extra in (extras | {"timm": "pretrained"}).items():
+    """How to install the optional package that a library's error names, or "" if it names none."""
+    for package, extra in EXTRAS.items():
         if package in text:
             return f"the {extra} extra is needed. In the checkout, run: pip install -e '.[{extra}]'"
     return ""

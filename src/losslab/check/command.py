@@ -8,11 +8,11 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from losslab.config import Config
-from losslab.config.settings import check, resolve
+from losslab.config import RunConfig
+from losslab.config.settings import check_config, resolve
 from losslab.console import printable
-from losslab.errors import Failure, require
-from losslab.training.hydra_main import run_hydra
+from losslab.errors import Failure
+from losslab.training.hydra_main import run_single_job
 
 if TYPE_CHECKING:
     from losslab.check.run import Report
@@ -24,10 +24,10 @@ def main(arguments: list[str]) -> None:
     config = composed([each for each in arguments if each != "--json"])
     if config is None:
         return
-    check(config)
+    check_config(config)
     from losslab.check.run import run_probes  # imports torch
 
-    with redirect_stdout(sys.stderr):  # whatever the module prints
+    with redirect_stdout(sys.stderr):  # The module's own prints must not spoil the JSON.
         report = run_probes(config)
     if "--json" in arguments:
         print_json(report)
@@ -37,18 +37,11 @@ def main(arguments: list[str]) -> None:
         raise SystemExit(Failure.exit_status)
 
 
-def composed(arguments: list[str]) -> Config | None:
-    """The config that `train` would run. None after --help or --cfg, which Hydra answers."""
-    is_sweep = any(each in ("-m", "--multirun") or each.startswith("search=") for each in arguments)
-    require(not is_sweep, "check takes the settings of one run, not a sweep")
+def composed(arguments: list[str]) -> RunConfig | None:
+    """The config that `train` would run, or None after --help or --cfg, which Hydra answers."""
     arguments = [each for each in arguments if not each.startswith("hydra.run.dir=")]
-    overrides = [at for at, each in enumerate(arguments) if "=" in each and each[0] != "-"]
-    configs: list[Config] = []
-    with tempfile.TemporaryDirectory() as folder:  # Hydra makes the run's folder in any case
-        # Next to the user's overrides, as Hydra wants them all in one stretch.
-        arguments.insert(min(overrides, default=len(arguments)), f"hydra.run.dir='{folder}'")
-        run_hydra(lambda cfg: configs.append(resolve(cfg)), arguments)
-    return configs[0] if configs else None
+    with tempfile.TemporaryDirectory() as folder:  # Hydra makes a run folder in any case.
+        return run_single_job(resolve, [*arguments, f"hydra.run.dir='{folder}'"])
 
 
 def print_json(report: "Report") -> None:
@@ -58,7 +51,7 @@ def print_json(report: "Report") -> None:
 
 
 def print_text(report: "Report") -> None:
-    """Also saves the range test's chart."""
+    """Prints the findings, and saves the chart of the range test."""
     lines = [finding.text("\n  ") for finding in report.findings] or ["no findings"]
     lines += [f"skipped {name}: {reason}" for name, reason in report.skipped.items()]
     if (trials := report.trials) and report.suggested_lr:
@@ -67,5 +60,5 @@ def print_text(report: "Report") -> None:
 
         marks = {"configured": trials.configured, "suggested": report.suggested_lr}
         save_figure(range_figure(trials.losses, trials.start, trials.steps, marks), CHART)
-        lines.append(f"suggested rate: {report.suggested_lr:g}, chart: {CHART}")
+        lines.append(f"suggested learning rate: {report.suggested_lr:g}, chart: {CHART}")
     print(printable("\n".join(lines)))

@@ -8,14 +8,14 @@ from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
-from losslab.config import Config
+from losslab.config import Node
 from losslab.errors import require
 
 
-def check_arguments(section: str, target: Callable[..., Any], arguments: Config) -> None:
-    """Refuse, by name, what the target would not take."""
+def check_arguments(section: str, target: Callable[..., Any], arguments: Node) -> None:
+    """Refuses, by its key, an argument that the target lacks or whose type is wrong."""
     parameters = all_parameters(target)
-    takes_any = passes_on(parameters_of(target))
+    takes_any = takes_any_keyword(parameters_of(target))
     for name, value in arguments.items():
         if name not in parameters:
             known = takes_any or name.startswith("_")
@@ -27,22 +27,22 @@ def check_arguments(section: str, target: Callable[..., Any], arguments: Config)
 def parameters_of(target: Callable[..., Any]) -> dict[str, Parameter]:
     try:
         return dict(inspect.signature(target, eval_str=True).parameters)
-    except (AttributeError, NameError, TypeError):  # annotations that only a type checker can read
+    except (AttributeError, NameError, TypeError):  # An annotation names a type that is not imported.
         return dict(inspect.signature(target).parameters)
 
 
 def all_parameters(target: Callable[..., Any]) -> dict[str, Parameter]:
-    """With those of the base classes that its `**options` reach."""
+    """The target's parameters, and those of the base classes to which it passes `**options`."""
     parameters: dict[str, Parameter] = {}
     for each in target.__mro__[:-1] if isinstance(target, type) else [target]:
         own = parameters_of(each)
         parameters = own | parameters
-        if not passes_on(own):
+        if not takes_any_keyword(own):
             break
     return parameters
 
 
-def passes_on(parameters: dict[str, Parameter]) -> bool:
+def takes_any_keyword(parameters: dict[str, Parameter]) -> bool:
     return any(parameter.kind is Parameter.VAR_KEYWORD for parameter in parameters.values())
 
 
@@ -52,10 +52,11 @@ def check_type(key: str, value: object, hint: Any) -> None:
 
 
 def conforms(value: object, hint: Any, alone: bool = True) -> bool:
-    """Whether plain data fits an annotation. Annotations that say nothing of plain data pass.
+    """Whether a value from the config fits a type annotation.
 
-    In a union (not `alone`), such an annotation takes only a mapping or a list, from which Hydra
-    may build an object. Otherwise `int | Callback` would let any text through.
+    A type that YAML cannot express, such as `Callback`, accepts any value when it stands `alone`.
+    In a union it accepts only a mapping or a list, from which Hydra may build the object.
+    Otherwise `int | Callback` would let any text through.
     """
     kind, arguments = get_origin(hint) or hint, get_args(hint)
     if kind in (Union, UnionType):

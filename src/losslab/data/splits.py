@@ -11,6 +11,7 @@ from pytorch_lightning import LightningDataModule
 from torch import Tensor
 
 from losslab.data.seen import NEW, TESTED, TRAINED, VALIDATED, SeenSamples
+from losslab.data.info import DataInfo
 from losslab.errors import UsageError, require
 
 log = logging.getLogger(__name__)
@@ -140,9 +141,12 @@ class SplitData(LightningDataModule):
         self.seen = SeenSamples()
         self.without_test_set = False  # for `check`: do not even read one that lies apart
 
-    @property
-    def fingerprint(self) -> str | None:
-        return None
+    def use_seen(self, seen: SeenSamples) -> None:
+        """Takes the record of what the run's weights have seen. Call it before anything is split."""
+        self.seen = seen
+
+    def losslab_info(self) -> DataInfo:
+        return DataInfo.from_attributes(self)
 
     @cached_property
     def pool(self) -> Pool | None:

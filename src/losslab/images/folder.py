@@ -20,6 +20,7 @@ from torch.utils.data import get_worker_info
 
 from losslab.data.batches import Batch, Samples
 from losslab.data.splits import Pool, Splits
+from losslab.data.info import DataInfo
 from losslab.errors import require
 from losslab.images.data import ImageData
 from losslab.images.decoding import (
@@ -94,9 +95,14 @@ class ImageFolderData(ImageData):
         names = (file.removeprefix(str(self.root)) for file in self.listing.files)
         return hashlib.sha256(os.fsencode("\0".join(names))).hexdigest()
 
-    @property
-    def has_test_set(self) -> bool:
-        return len(self.splits["test"]) > 0
+    def losslab_info(self) -> DataInfo:
+        return DataInfo(
+            self.input_shape,
+            self.classes,
+            fingerprint=self.fingerprint,
+            fitted=self.fitted,
+            has_test_set=len(self.splits["test"]) > 0,
+        )
 
     def read(self, path: str, side: int | None = None) -> Tensor:
         side = side or self.size

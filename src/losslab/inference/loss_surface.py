@@ -11,26 +11,26 @@ from pytorch_lightning.utilities.data import extract_batch_size
 from pytorch_lightning.utilities.model_helpers import is_overridden
 from torch import Tensor
 
-from losslab.config import Config
+from losslab.config import RunConfig
 from losslab.curves.names import usual_names
 from losslab.data.batches import dataset_of
 from losslab.errors import require
 from losslab.process.random_state import seed_all
-from losslab.training.build import for_trainer
+from losslab.training.build import for_trainer, seed_for_setup
 from losslab.training.trainers import build_tester
 
 
 class LossSurface:
     def __init__(
         self,
-        config: Config,
+        config: RunConfig,
         model: LightningModule,
         data: LightningDataModule,
         samples: int,
         seed: int,
     ) -> None:
         require(is_overridden("validation_step", model), "surface needs a validation_step")
-        seed_all(config["seed"])
+        seed_for_setup(config)
         source = for_trainer(data) or model
         source.prepare_data()
         source.setup("fit")
@@ -40,17 +40,17 @@ class LossSurface:
             "val/loss": take(CombinedLoader(source.val_dataloader()).flattened[0], samples),
         }
         generator = torch.Generator().manual_seed(seed)
-        self.centre = [weight.detach().clone() for weight in model.parameters()]
-        self.directions = [[direction(w, generator) for w in self.centre] for _ in range(2)]
+        self.best_weights = [weight.detach().clone() for weight in model.parameters()]
+        self.directions = [[direction(w, generator) for w in self.best_weights] for _ in range(2)]
         self.model = model
         self.tester = build_tester(config, inference_mode=False, limit_val_batches=1.0)
 
     @torch.no_grad()
     def losses(self, x: float, y: float) -> dict[str, float]:
-        parts = zip(self.model.parameters(), self.centre, *self.directions, strict=True)
+        parts = zip(self.model.parameters(), self.best_weights, *self.directions, strict=True)
         for weight, centre, along_x, along_y in parts:
             weight.copy_(centre).add_(along_x, alpha=x).add_(along_y, alpha=y)
-        # Through Lightning, because `validation_step` is all that any module tells of its loss.
+        # A Trainer runs the batches, because `validation_step` is the only way to a module's loss.
         return {name: self.loss_on(batches) for name, batches in self.batches.items()}
 
     def loss_on(self, batches: list[Any]) -> float:
@@ -61,7 +61,7 @@ class LossSurface:
 
 
 def direction(weight: Tensor, generator: torch.Generator) -> Tensor:
-    """Random, with each filter as long as the weight's own. Biases and norms stay put."""
+    """A random direction whose filters have the norms of the weight's. It is zero for a bias."""
     if weight.dim() < 2:
         return torch.zeros_like(weight)
     random = torch.randn(weight.shape, generator=generator).flatten(1)

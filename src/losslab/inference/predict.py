@@ -1,4 +1,4 @@
-"""`predict`: labels for pictures, or outputs for the rows of a CSV file."""
+"""`predict`: labels for images, or outputs for the rows of a CSV file."""
 
 import sys
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ class ReadsFiles(Protocol):
 def main(arguments: list[str]) -> None:
     parser = parser_for("predict")
     parser.add_argument(
-        "files", metavar="FILE", nargs="+", type=Path, help="picture, folder or CSV"
+        "files", metavar="FILE", nargs="+", type=Path, help="image, folder or CSV"
     )
     options = parser.parse_args(arguments)
     run = Run.open(options.run)

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from losslab.config import Config
+from losslab.config import RunConfig
 from losslab.data.info import DataInfo
 from losslab.errors import Failure, UsageError, require
 from losslab.images.data import ImageData
@@ -18,13 +18,12 @@ from losslab.images.decoding import find_images, report_skipped
 from losslab.inference.logits import two_scores
 from losslab.inference.preprocessing import load_preprocessing
 from losslab.runs.folder import Run
-from losslab.training.input_ranges import check_like_training
 
 if TYPE_CHECKING:
     from losslab.tables.csv_input import CsvFile
 
-VALUES_PER_BATCH = 200_000  # 255 small grey pictures, or a few large ones
-MIN_PICTURES_PER_BATCH = 16
+VALUES_PER_BATCH = 200_000  # 255 small grey images, or a few large ones
+MIN_IMAGES_PER_BATCH = 16
 ROWS_PER_BATCH = 4096
 Rows = list[Any]
 Columns = dict[str, list[Any]]
@@ -48,9 +47,9 @@ def label_columns(output: Tensor, classes: list[str]) -> Columns:
         scores = two_scores(scores)
     wrong = f"the model gives {scores.shape[1]} scores for {len(classes)} classes"
     require(scores.shape[1] == len(classes), wrong)
-    chances, indices = scores.softmax(dim=1).max(dim=1)
+    probabilities, indices = scores.softmax(dim=1).max(dim=1)
     labels = [classes[index] for index in indices.tolist()]
-    return {"label": labels, "probability": chances.double().round(decimals=6).tolist()}
+    return {"label": labels, "probability": probabilities.double().round(decimals=6).tolist()}
 
 
 def number_columns(name: str, output: Tensor, targets: list[str] | None) -> Columns:
@@ -63,7 +62,7 @@ def number_columns(name: str, output: Tensor, targets: list[str] | None) -> Colu
 
 
 def predict_images(
-    run: Run, config: Config, info: DataInfo, model: nn.Module, paths: list[Path]
+    run: Run, config: RunConfig, info: DataInfo, model: nn.Module, paths: list[Path]
 ) -> Iterator[Rows]:
     data = load_preprocessing(run, config)
     if not isinstance(data, ImageData):
@@ -75,9 +74,9 @@ def predict_images(
         skipped = Counter[str]()
         found = find_images(path, skipped) if path.is_dir() else [str(path)]
         report_skipped(skipped)
-        require(found, f"{path} holds no pictures")
+        require(found, f"{path} holds no images")
         files += found
-    size = max(MIN_PICTURES_PER_BATCH, VALUES_PER_BATCH // math.prod(data.input_shape))
+    size = max(MIN_IMAGES_PER_BATCH, VALUES_PER_BATCH // math.prod(data.input_shape))
     for start in range(0, len(files), size):
         batch = files[start : start + size]
         pixels = torch.stack([data.read(file) for file in batch])
@@ -87,11 +86,16 @@ def predict_images(
 
 
 def predict_rows(
-    run: Run, config: Config, info: DataInfo, model: nn.Module, files: list["CsvFile"]
+    run: Run, config: RunConfig, info: DataInfo, model: nn.Module, files: list["CsvFile"]
 ) -> Iterator[Rows]:
-    from losslab.tables.data import TableData  # imports pandas, which pictures do without
+    from losslab.tables.data import TableData  # imports pandas, which images do without
 
     data = load_preprocessing(run, config)
+    require(
+        data is not None,
+        "predict cannot know how this DataModule prepares a row for the model. Give it the method "
+        "`to_input(self, x)`, which turns a batch of raw rows into the model's input, or returns x",
+    )
     names = info.columns or []
     # A table's other columns stay, as they tell which row is which.
     same_headers = all(file.header == files[0].header for file in files)
@@ -109,14 +113,11 @@ def predict_rows(
             else:
                 numbers = np.stack([file.numbers(column) for column in cells], axis=1)
                 raw, inputs = torch.from_numpy(numbers).float(), numbers.T.tolist()
-            if data is None:
-                require_finite(file, frame.index, raw, names)
-                check_like_training(run, names, raw)
 
             outputs: Columns = {}
             for start in range(0, len(raw), ROWS_PER_BATCH):
                 batch = raw[start : start + ROWS_PER_BATCH]
-                x = data.to_input(batch) if data else batch
+                x = data.to_input(batch)
                 require_finite(file, frame.index[start:], x, names)
                 for name, values in output_columns(model(x), info).items():
                     outputs.setdefault(name, []).extend(values)

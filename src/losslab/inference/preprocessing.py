@@ -7,22 +7,21 @@ import torch
 from pytorch_lightning.utilities.model_helpers import is_overridden
 from torch import Tensor, nn
 
-from losslab.config import Config
+from losslab.config import RunConfig
 from losslab.data.info import DataInfo, Preprocesses
 from losslab.data.seen import SeenSamples
 from losslab.data.splits import SplitData
 from losslab.images.data import ImageData
-from losslab.process.random_state import seed_all
 from losslab.runs.folder import Run
-from losslab.training.build import build_data
+from losslab.training.build import build_data, seed_for_setup
 from losslab.training.make import target_of
 from losslab.training.seen_data import FORMAT_1_SCALE
 from losslab.training.weights import open_checkpoint
 
-MAX_OFFSET = 1000  # a column's centre over its scale; beyond it, float32 blurs the differences
+MAX_OFFSET = 1000  # If a column's centre is this many times its spread, float32 blurs its values.
 
 
-def load_preprocessing(run: Run, config: Config) -> Any:
+def load_preprocessing(run: Run, config: RunConfig) -> Any:
     """The run's DataModule with what its `to_input` has learnt, or None if it has no such method.
 
     The training data is not read if that can be avoided, as it may no longer be there.
@@ -32,13 +31,13 @@ def load_preprocessing(run: Run, config: Config) -> Any:
         return None
     data = build_data(config)
     if isinstance(data, SplitData):
-        data.seen = SeenSamples(fitted=run.data_info().fitted or FORMAT_1_SCALE, is_own=True)
+        data.use_seen(SeenSamples(fitted=run.data_info().fitted or FORMAT_1_SCALE, is_own=True))
     # A checkpoint can be large, so it is read only for data that may have a state in it.
     has_state = is_overridden("state_dict", data) or is_overridden("load_state_dict", data)
     if has_state and (state := open_checkpoint(run, run.best).get(type(data).__qualname__)):
         data.load_state_dict(state)
     elif is_overridden("setup", data) and not isinstance(data, ImageData):
-        seed_all(config["seed"])
+        seed_for_setup(config)
         data.prepare_data()
         data.setup("fit")
     return data
@@ -64,11 +63,11 @@ def with_preprocessing(
     example = torch.zeros(1, len(info.columns)) if info.columns else example
     if any(map(needs_float64, (info.fitted or {}).get("columns", ()))):
         example = example.double()
-    data.to_input(example)  # whatever it makes on first use must not be made while it is traced
+    data.to_input(example)  # It may build things on first use, which must not be traced.
     return Preprocessed(data.to_input, model).eval(), example
 
 
 def needs_float64(column: dict[str, Any]) -> bool:
-    """float32 keeps seven digits, which are too few for a date or a time stamp."""
+    """Whether the seven digits of float32 are too few for the column, as for a time stamp."""
     is_far_from_zero = abs(column.get("centre", 0)) > MAX_OFFSET * column.get("scale", 1)
     return column["kind"] == "date" or is_far_from_zero

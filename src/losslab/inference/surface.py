@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from losslab.config.overrides import override
+from losslab.config.overrides import with_overrides
 from losslab.errors import require
 from losslab.runs.folder import Run
 from losslab.verbs import parser_for
@@ -20,8 +20,7 @@ def main(arguments: list[str]) -> None:
     require(0 < options.radius < np.inf, "--radius must be above 0")
     require(0 <= options.seed < 2**32, "--seed must be from 0 to 4294967295")
     run = Run.open(options.run)
-    config = run.config()
-    override(config, {})
+    config = with_overrides(run.config(), {})
 
     from losslab.callbacks.progress import track
     from losslab.inference.loss_grid import evaluate_grid

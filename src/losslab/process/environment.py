@@ -17,7 +17,7 @@ def is_one_of_several() -> bool:
 
 @contextmanager
 def environment(**values: str) -> Iterator[None]:
-    """Set variables for the length of the block, and undo whatever else the block sets."""
+    """Sets variables for the length of the block, and then undoes the block's own changes too."""
     before = dict(os.environ)
     os.environ.update(values)
     try:

@@ -19,11 +19,14 @@ def install() -> None:
 
 def stop(number: int, frame: FrameType | None) -> None:
     received.append(number)
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # loader workers die too, which is no error
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # Loader workers die too, which is no error.
     stop_if_signalled()
 
 
 def stop_if_signalled() -> None:
-    """Also for later calls: Python drops an exception that is raised inside a finalizer."""
+    """Exits if a signal has come. It is called again later, as the first SystemExit can be lost.
+
+    Python discards an exception that is raised while a `__del__` method is running.
+    """
     if received:
         raise SystemExit(128 + received[0])

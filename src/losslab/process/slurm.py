@@ -1,4 +1,4 @@
-"""SLURM: which job this is, and saving and requeueing on its warning signal. No torch."""
+"""SLURM: which job this is, the signal that warns of its time limit, and requeueing."""
 
 import logging
 import os
@@ -20,13 +20,13 @@ def is_restarted() -> bool:
     return bool(job_id()) and os.environ.get("SLURM_RESTART_COUNT", "0") != "0"
 
 
-def has_one_task_a_node() -> bool:
+def has_one_task_per_node() -> bool:
     tasks, nodes = os.environ.get("SLURM_NTASKS"), os.environ.get("SLURM_NNODES", "1")
     return tasks == nodes and "TORCHELASTIC_RUN_ID" not in os.environ
 
 
 def listen_for_warning() -> None:
-    """Lightning installs its own handler, which writes `hpc_ckpt` files, only if there is none."""
+    """Handles SIGUSR1. That also keeps out Lightning's handler, which writes `hpc_ckpt` files."""
     if job_id():
         signal.signal(signal.SIGUSR1, lambda *_: warned.set())
 

@@ -1,31 +1,26 @@
-"""Process-wide speed settings. Only the command line uses them, and all works without them."""
+"""Settings of the whole process that make training faster. Everything works without them."""
 
 import ctypes
 import gc
 import platform
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
-from typing import Protocol, runtime_checkable
 
 from packaging.version import Version
 
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # From glibc's malloc.h.
+OMP_PAUSE_SOFT = 1  # From omp.h.
 MB = 1 << 20
 
 
-@runtime_checkable
-class ChoosesThreads(Protocol):
-    single_threaded: bool  # for a model so small that sharing out its work costs more than it saves
-
-
 def tune_memory() -> None:
-    # Importing torch and Lightning makes a million long-lived objects, which the collector
+    # Importing torch and Lightning makes a million long-lived objects, which the garbage collector
     # would walk again and again at its default threshold of 700.
     gc.set_threshold(100_000)
     if platform.libc_ver()[0] == "glibc":
-        # The allocator hands large freed blocks back to the OS, so that each step faults them in
+        # The allocator returns large freed blocks to the system, so each step has to get them
         # afresh. Let it reuse blocks of up to 32 MB, and keep up to 256 MB free for them.
         libc = ctypes.CDLL(None)
         libc.mallopt(M_MMAP_THRESHOLD, 32 * MB)
@@ -34,48 +29,43 @@ def tune_memory() -> None:
 
 @cache
 def freeze_imports() -> None:
-    """Spares the libraries' objects from collection, which takes most of a second at exit.
+    """Hides the libraries' objects from the garbage collector, which saves a second at exit.
 
     Call it before the user's code is imported: a frozen object's open files may never be flushed.
     """
     triton = getattr(sys.modules.get("triton"), "__version__", "0")
-    if Version(triton) < Version("3.9"):  # later ones list each object that was not freed
-        gc.collect()  # dead tracebacks would keep their callers' variables for ever
+    if Version(triton) < Version("3.9"):  # Later versions print every object that was not freed.
+        gc.collect()  # Otherwise dead tracebacks would be frozen, with all that they refer to.
         gc.freeze()
 
 
 @contextmanager
-def files_kept() -> Iterator[None]:
-    """For a block whose callbacks may leave a file open, and which still holds them at its end.
+def speed_settings(model: object, flush_denormals: bool) -> Iterator[None]:
+    """Applies the settings that the model and the config ask for, and undoes them afterwards."""
+    import torch  # Imported here because --help and `report` run without it.
 
-    Python closes a file in a cycle before it flushes the buffer, unless the file has lived through a
-    collection. At our threshold, none may have come.
-    """
+    threads = torch.get_num_threads()  # DDP changes this too.
+    if getattr(model, "single_threaded", False) is True:
+        torch.set_num_threads(1)
+    if flush_denormals:
+        set_flush_denormals(True)
     try:
         yield
     finally:
+        if flush_denormals:
+            set_flush_denormals(False)
+        torch.set_num_threads(threads)
+        # A callback may leave a file open. If the file has never been through a collection, as
+        # our high threshold allows, Python closes it at exit without flushing it.
         gc.collect(1)
 
 
-def flush_denormals() -> None:
-    """Adam's averages for dead units decay below 1e-38, where a CPU's arithmetic is slow.
-
-    Threads inherit the setting, so it must come before torch starts any.
-    """
-    import torch  # not at the top: --help and report run without it
-
-    torch.set_flush_denormal(True)
-
-
-@contextmanager
-def threads_for(model: object) -> Iterator[None]:
-    """Restores the thread count, which DDP changes too, for a sweep's next job."""
+def set_flush_denormals(on: bool) -> None:
+    """Makes the CPU treat numbers below 1e-38 as zero, as its arithmetic on them is slow."""
     import torch
 
-    before = torch.get_num_threads()
-    if isinstance(model, ChoosesThreads) and model.single_threaded:
-        torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
+    torch.set_flush_denormal(on)
+    # That sets only this thread. End torch's worker threads, so that new ones inherit the setting.
+    if sys.platform == "linux":
+        with suppress(AttributeError):  # This torch was built without OpenMP.
+            ctypes.CDLL(None).omp_pause_resource_all(OMP_PAUSE_SOFT)

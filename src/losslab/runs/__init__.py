@@ -1,1 +1,3 @@
-"""The run folder, and the histories of other programs. Reading them needs no torch."""
+"""The run folder: its files, its lock and its older formats."""
+
+SWEEP_FILE = "sweep.json"  # A folder that has this file is a sweep, with a run in each subfolder.

@@ -16,8 +16,9 @@ from losslab.errors import Failure
 from losslab.files.atomic import replacing
 from losslab.runs.migration import upgrade_checkpoint
 
+Checkpoint = dict[str, Any]  # Lightning's dictionary. Its `resume` entry is our `ResumeState`.
 PLAIN = (type(None), bool, int, float, str, bytes, torch.Size, torch.dtype, torch.device)
-LARGE = 4_000_000  # bytes
+LINK_ABOVE_BYTES = 4_000_000
 HYPERPARAMETERS = ("hyper_parameters", "datamodule_hyper_parameters")
 
 # A loader's or a callback's state often has an array of numbers in it, which is as safe as a tensor.
@@ -27,6 +28,7 @@ torch.serialization.add_safe_globals([np.ndarray, np.dtype, REBUILD_ARRAY, *NUMB
 
 
 def is_plain(value: object) -> bool:
+    """Whether the value loads under `weights_only=True`."""
     if type(value) is dict:
         return is_plain([*value, *value.values()])
     if isinstance(value, list | tuple) and type(value) in (list, tuple):
@@ -35,7 +37,7 @@ def is_plain(value: object) -> bool:
 
 
 def simplified(value: Any) -> Any:
-    """NumPy's numbers, paths and OmegaConf's containers as Python's own."""
+    """The value with NumPy numbers, paths and OmegaConf containers turned into built-in types."""
     if isinstance(value, DictConfig | ListConfig):
         return OmegaConf.to_container(value, resolve=True)
     if isinstance(value, Mapping):
@@ -47,8 +49,11 @@ def simplified(value: Any) -> Any:
     return str(value) if isinstance(value, PurePath) else value
 
 
-def without_objects(checkpoint: dict[str, Any]) -> dict[str, Any]:
-    """`save_hyperparameters` keeps nets and functions too, which config.yaml builds again."""
+def without_objects(checkpoint: Checkpoint) -> Checkpoint:
+    """The checkpoint without the objects that would keep it from loading safely.
+
+    `save_hyperparameters` keeps networks and functions too, which config.yaml can build again.
+    """
     kept = {key: value for key, value in checkpoint.items() if not key.endswith("hparams_type")}
     for key, value in kept.items():
         if key in HYPERPARAMETERS:
@@ -70,27 +75,27 @@ def is_default(plugin: CheckpointIO | None) -> bool:
     return plugin is None or type(plugin) is TorchCheckpointIO
 
 
-def write_checkpoint(checkpoint: dict[str, Any], path: Path, plugin: CheckpointIO) -> None:
-    """Lightning's own writer moves files across file systems, and hides PermissionError."""
+def write_checkpoint(checkpoint: Checkpoint, path: Path, plugin: CheckpointIO) -> None:
+    """Writes atomically. Lightning's writer does not, and it hides a PermissionError."""
     checkpoint = without_objects(checkpoint)
     with replacing(path) as file:
         if not is_default(plugin):
             plugin.save_checkpoint(checkpoint, file.name)
             if isinstance(plugin, AsyncCheckpointIO):
-                plugin.teardown()  # waits: the file must be whole before it takes its name
+                plugin.teardown()  # This waits until the file is complete.
             return
         try:
             torch.save(checkpoint, file)
-        except RuntimeError as error:  # torch buries a full disk, or a signal, under its own
+        except RuntimeError as error:  # torch hides a full disk or a signal behind this error.
             raise (error.__context__ or error) from None
 
 
 def duplicate(source: Path, target: Path) -> None:
-    """A large file gets a second name. That is safe, as checkpoints are only ever replaced whole."""
+    """Copies a file, or hard-links a large one. That is safe, as we never write into a checkpoint."""
     link = target.with_name(f".{target.name}.link")
-    link.unlink(missing_ok=True)  # what a kill has left
-    if source.stat().st_size > LARGE:
-        with suppress(OSError):  # a file system that has no hard links
+    link.unlink(missing_ok=True)  # A kill may have left one.
+    if source.stat().st_size > LINK_ABOVE_BYTES:
+        with suppress(OSError):  # Some file systems have no hard links.
             if not (target.exists() and target.samefile(source)):
                 link.hardlink_to(source)
                 link.replace(target)
@@ -107,7 +112,7 @@ def require_loadable(path: Path) -> None:
         )
 
 
-def read_checkpoint(path: Path, plugin: CheckpointIO | None = None) -> dict[str, Any]:
+def read_checkpoint(path: Path, plugin: CheckpointIO | None = None) -> Checkpoint:
     if not path.is_file():
         raise Failure(f"{path} is missing")
     try:

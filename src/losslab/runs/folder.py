@@ -7,13 +7,13 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypedDict, TypeVar, cast
 from zipfile import BadZipFile
 
 import numpy as np
 import yaml
 
-from losslab.config import Config
+from losslab.config import RunConfig
 from losslab.curves.history import COUNTERS, Row
 from losslab.data.info import DataInfo
 from losslab.data.seen import SeenSamples
@@ -28,13 +28,26 @@ EVENT_FILES = "events.out.tfevents.*"
 T = TypeVar("T")
 
 
+class Result(TypedDict, total=False):
+    """The content of result.json, which docs/runs.md explains."""
+
+    format: int
+    status: str
+    best_epoch: int | None
+    best_step: int | None
+    metrics: dict[str, Any]  # In the file, a number that is not finite is null.
+    findings: list[dict[str, str]]
+    note: str | None
+    error: str | None
+    provenance: dict[str, Any]
+
+
 class Run:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
         self.config_file = self.path / "config.yaml"
         self.data_file = self.path / "data.json"
         self.seen_file = self.path / "samples.npz"
-        self.ranges_file = self.path / "inputs.json"
         self.history_file = self.path / "history.csv"
         self.result_file = self.path / "result.json"
         self.chart = self.path / "loss.png"
@@ -47,33 +60,33 @@ class Run:
         run = cls(path)
         if not run.config_file.is_file():
             raise UsageError(f"{path} is not a run: {run.config_file} is missing")
-        run.result()  # refuses a newer format
+        run.result()  # This refuses a newer format.
         return run
 
     def event_folder(self) -> Path:
-        """TensorBoard names a run by its folder, so a sweep's job has one with its settings in it."""
+        """Where TensorBoard's files go. A sweep's job has a subfolder named after its settings."""
         return self.path / self.result().get("provenance", {}).get("label", "")
 
     def event_files(self) -> list[Path]:
         return sorted(self.event_folder().glob(EVENT_FILES))
 
     def files(self) -> list[Path]:
-        """Those of a run's own files that exist."""
-        own = [self.config_file, self.data_file, self.seen_file, self.ranges_file, self.log]
+        """The files that training has written here."""
+        own = [self.config_file, self.data_file, self.seen_file, self.log]
         own += [self.history_file, self.result_file, self.chart, self.best, self.last]
         return [path for path in own if path.exists()] + list(self.path.glob(EVENT_FILES))
 
     def discard(self) -> None:
-        """Remove a run that never trained, and its folder unless other files are there."""
+        """Removes a run that never trained, and its folder unless other files are there."""
         for path in [*self.files(), self.path / LOCK_FILE]:
             path.unlink(missing_ok=True)
         with suppress(OSError):
             self.path.rmdir()
 
-    def config(self) -> Config:
+    def config(self) -> RunConfig:
         return upgrade_config(read(self.config_file, parse_config))
 
-    def save_config(self, config: Config) -> None:
+    def save_config(self, config: RunConfig) -> None:
         write_text(self.config_file, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
 
     def data_info(self) -> DataInfo:
@@ -99,23 +112,23 @@ class Run:
         with replacing(self.seen_file) as file:
             np.savez(file, train=memory.train, val=memory.val, test=memory.test)
 
-    def result(self) -> Config:
-        """Empty if the run was killed before it wrote one."""
+    def result(self) -> Result:
+        """The content of result.json. It is empty if the run was killed before it wrote one."""
         result = read(self.result_file, parse_result) if self.result_file.exists() else {}
         if result and result["format"] > FORMAT:
             raise Failure(f"{self.result_file} has format {result['format']}, newer than {FORMAT}")
         return result
 
-    def save_result(self, result: Config) -> None:
+    def save_result(self, result: Result) -> None:
         metrics = {k: v if math.isfinite(v) else None for k, v in result["metrics"].items()}
-        strict = {"format": FORMAT} | result | {"metrics": metrics}
+        strict = {"format": FORMAT, **result, "metrics": metrics}
         write_text(self.result_file, json.dumps(strict, indent=2, allow_nan=False) + "\n")
 
     def history(self) -> list[Row]:
         return read(self.history_file, parse_history) if self.history_file.exists() else []
 
     def save_history(self, rows: list[Row]) -> list[str]:
-        """Returns the columns, for `append_history`."""
+        """Writes the whole file, and returns its columns for `append_history`."""
         names = [*COUNTERS, "train/loss", "val/loss", *(name for row in rows for name in row)]
         columns = list(dict.fromkeys(names))
         cells = ([row.get(name) for name in columns] for row in rows)
@@ -129,33 +142,34 @@ class Run:
 def read(path: Path, parse: Callable[[str], T]) -> T:
     try:
         return parse(path.read_text(encoding="utf-8"))
-    except Exception as error:  # whatever the parser makes of a file that is not what it should be
+    except Exception as error:  # Each parser has its own errors for a damaged file.
         reason = str(error).partition("\n")[0]
         raise Failure(f"{path} is damaged ({type(error).__name__}: {reason})") from error
 
 
-def check_keys(content: Config, **kinds: type) -> None:
+def check_keys(content: dict[str, Any], **kinds: type) -> None:
     for key, kind in kinds.items():
         if not isinstance(content[key], kind):
             raise TypeError(f"{key} is not a {kind.__name__}")
 
 
-def parse_config(text: str) -> Config:
+def parse_config(text: str) -> dict[str, Any]:
     config = yaml.load(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader))
     check_keys(config, data=dict, model=dict, monitor=dict, paths=dict, trainer=dict)
     return config
 
 
-def parse_result(text: str) -> Config:
+def parse_result(text: str) -> Result:
     result = dict(json.loads(text))
     if result["format"] <= FORMAT:
         check_keys(result, status=str, metrics=dict, provenance=dict)
-    return result
+    return cast(Result, result)
 
 
 def parse_history(text: str) -> list[Row]:
     rows: list[Row] = []
     for cells in csv.DictReader(io.StringIO(text)):
+        # `csv_text` puts an apostrophe before a name that a spreadsheet would take for a formula.
         row = {name.removeprefix("'"): float(cell) for name, cell in cells.items() if cell != ""}
         rows.append(row | {"epoch": int(row["epoch"]), "step": int(row["step"])})
     return rows

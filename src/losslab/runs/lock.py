@@ -12,7 +12,7 @@ LOCK_FILE = ".lock"
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """The OS drops this lock with the process, and forked loader workers do not inherit it."""
+    """Locks the folder. The lock ends with the process, and loader workers do not inherit it."""
     with (folder / LOCK_FILE).open("a") as file:
         try:
             if sys.platform == "win32":

@@ -1,18 +1,16 @@
-"""Brings what an earlier version wrote up to date, as it is read. The files stay as they are."""
+"""Updates what an earlier version wrote, as it is read. The files on disk stay as they are."""
 
-from functools import cache
 from typing import Any
 
-import yaml
+from losslab.config import RunConfig
+from losslab.config.settings import upgrade_keys
 
-from losslab.config import CONF, Config
 
-
-def upgrade_config(config: Config) -> Config:
-    config = follow_moves(config)
-    if "checkpoint_minutes" not in config:  # format 1
+def upgrade_config(saved: dict[str, Any]) -> RunConfig:
+    config = upgrade_keys(saved)
+    if "checkpoint_minutes" not in saved:  # Format 1.
         config["checkpoint_minutes"] = 10
-        # Its epochs each had a seed, and its callbacks got the run's monitor without asking.
+        # It gave callbacks the run's monitor without being asked, and seeded each epoch afresh.
         callbacks = config["callbacks"] = config.get("callbacks") or {}
         for node in filter(None, callbacks.values()):
             if node["_target_"].endswith(("EarlyStopping", "ModelCheckpoint", "Plateau")):
@@ -22,33 +20,14 @@ def upgrade_config(config: Config) -> Config:
     return config
 
 
-def upgrade_checkpoint(checkpoint: Config) -> None:
+def upgrade_checkpoint(checkpoint: dict[str, Any]) -> None:
+    """Changes the checkpoint in place, as Lightning's `on_load_checkpoint` requires."""
     states = checkpoint.get("callbacks", {})
-    if "epochs" in states.get("History", {}):  # format 1: taken at an epoch's end, a row an epoch
-        states["History"]["rows"] = states["History"].pop("epochs")
+    history = states.get("History", {})
+    if "epochs" in history:  # Format 1 saved only at the end of an epoch, and had a row for each.
+        history["rows"] = history.pop("epochs")
         stopped = any(state.get("stopping_reason") for state in states.values())
         checkpoint["resume"] = {"inside_epoch": False, "stopped": stopped, "ranks": []}
-
-
-@cache
-def moves() -> dict[str, str]:
-    """From the project's conf/, as the library does not know the project's classes."""
-    path = CONF / "moved.yaml"
-    return (yaml.safe_load(path.read_text()) if path.exists() else None) or {}
-
-
-def follow_moves(node: Any) -> Any:
-    """The config with each `_target_` at its present import path."""
-    if isinstance(node, list):
-        return [follow_moves(item) for item in node]
-    if not isinstance(node, dict):
-        return node
-    node = {key: follow_moves(value) for key, value in node.items()}
-    for _ in moves():  # a class may have moved several times
-        target = str(node.get("_target_"))
-        found = [old for old in moves() if f"{target}.".startswith(f"{old}.")]
-        old = max(found, key=len, default=None)  # the most exact line
-        if old is None or target.startswith(f"{moves()[old]}."):
-            break
-        node["_target_"] = moves()[old] + target.removeprefix(old)
-    return node
+    for window in history.get("windows", ()):
+        if "metrics" not in window:  # Version 0.3.0 took torchmetrics from the epoch's start.
+            window["metrics"] = {"starts": {}, "parts": {}, "values": {}}

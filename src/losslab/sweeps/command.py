@@ -1,114 +1,146 @@
-"""Holds a sweep's folder while it runs, and ends it with a report there."""
+"""Runs a sweep: claims its folder, has Hydra run each job in it, and ends with a report."""
 
+import gc
 import logging
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+import re
+import sys
+from contextlib import chdir
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.experimental.callback import Callback
+from hydra.core.override_parser.types import Quote, QuotedString
 from omegaconf import DictConfig
 
 from losslab.compare.records import find_sources
 from losslab.compare.report import report
-from losslab.console import program, resume_command
-from losslab.errors import Failure, require
+from losslab.console import program, resume_command, set_up_logging
+from losslab.errors import Failure, IgnoredOverride, Pruned, describe, require
 from losslab.process import slurm
 from losslab.process.environment import is_rank_zero
 from losslab.runs.folder import Run
 from losslab.runs.lock import locked
 from losslab.sweeps.folder import Plan, Sweep, label_of
+from losslab.training.hydra_main import run_hydra
+from losslab.training.train import train
+from losslab.verbs import parser_for
 
 log = logging.getLogger(__name__)
+CHANGEABLE = ("hydra.sweeper.n_trials", "hydra.sweeper.n_jobs", "hydra/launcher", "hydra.launcher")
 
 
-@dataclass
-class Command:
-    """What `reported_sweep` shares with the callback, which Hydra builds."""
-
-    resumed: bool
-    sweep: Sweep | None = None
-    cleanup: ExitStack = field(default_factory=ExitStack)
-
-
-running: list[Command] = []
-
-
-class OpenFolder(Callback):
-    """It leaves the report to `reported_sweep`: Hydra skips `on_multirun_end` when a job raises."""
-
-    def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
-        try:
-            if is_rank_zero():
-                open_folder(config.hydra, running[-1])
-        except (Failure, OSError) as error:
-            log.error("%s", error)
-            raise SystemExit(2) from None  # Hydra turns an Exception into a warning
-
-
-def open_folder(hydra: DictConfig, command: Command) -> None:
+def start(config: DictConfig) -> None:
+    """`train -m`. `config` is what Hydra composed before `DetectSweep` stopped it."""
+    hydra = config.hydra
     sweep = Sweep(Path(hydra.sweep.dir).resolve())
     sources = {source.provider: source.path for source in hydra.runtime.config_sources}
-    options = []
-    if hydra.job.config_name != "train":
-        options.append(f"--config-name={hydra.job.config_name}")
+    options = [] if hydra.job.config_name == "train" else [f"--config-name={hydra.job.config_name}"]
     if "command-line" in sources:
         options.append(f"--config-dir={sources['command-line']}")
     settings = [each for each in hydra.overrides.hydra if not each.startswith("hydra.sweep.dir=")]
     plan = Plan(list(hydra.overrides.task), settings, options, hydra.runtime.cwd)
+    conf = Path(sources["main"])
+    if not is_rank_zero():
+        return run_jobs(sweep, plan, conf)
 
-    requeued = slurm.is_restarted() and sweep.plan_file.exists() and sweep.plan() == plan
-    taken = any(Run(each).files() for each in [sweep.path, *sweep.path.glob("*/")])
-    require(
-        command.resumed or requeued or not taken,
-        f"{sweep.path} already holds runs: choose another hydra.sweep.dir, or use `{program()} resume`",
-    )
+    is_requeued = slurm.is_restarted() and sweep.plan_file.exists() and sweep.plan() == plan
+    has_runs = any(Run(each).files() for each in [sweep.path, *sweep.path.glob("*/")])
+    advice = f"choose another hydra.sweep.dir, or use `{program()} resume`"
+    require(is_requeued or not has_runs, f"{sweep.path} already holds runs: {advice}")
     sweep.path.mkdir(parents=True, exist_ok=True)
-    command.cleanup.enter_context(locked(sweep.path))
-    if not (command.resumed or requeued):  # what a refused sweep has left
-        sweep.plan_file.unlink(missing_ok=True)
-        sweep.study_file.unlink(missing_ok=True)
-    sweep.save(plan, Path(sources["main"]))
-    command.sweep = sweep
+    with locked(sweep.path):
+        if not is_requeued:
+            sweep.study_file.unlink(missing_ok=True)  # A sweep that was refused may have left one.
+            sweep.copy_conf(conf)
+        sweep.save_plan(plan)
+        run_and_report(sweep, plan, conf)
 
 
-@contextmanager
-def reported_sweep(resumed: bool) -> Iterator[None]:
-    running.append(command := Command(resumed))
+def resume(arguments: list[str]) -> None:
+    """`resume SWEEP`. It runs the same jobs again, and each finds in its folder what is left."""
+    options = parser_for("resume", takes_overrides=True).parse_args(arguments)
+    for each in options.overrides:
+        is_allowed = each.lstrip("+").startswith(CHANGEABLE)
+        require(is_allowed, f"{each}: a sweep's jobs cannot change. It takes {', '.join(CHANGEABLE)}")
+    sweep = Sweep(Path(options.run).resolve())
+    plan = sweep.plan()
+    settings = plan.hydra_overrides
+    if any(each.startswith("hydra/launcher=") for each in options.overrides):
+        settings = [each for each in settings if not re.match(r"\W*hydra.launcher", each)]
+    plan = replace(plan, hydra_overrides=[*settings, *options.overrides])
+    # Relative paths in the overrides must mean what they meant when the sweep was started.
+    with chdir(plan.directory if Path(plan.directory).is_dir() else Path()):
+        sys.path.append(str(Path.cwd()))
+        if not is_rank_zero():
+            return run_jobs(sweep, plan, sweep.conf)
+        with locked(sweep.path):
+            run_and_report(sweep, plan, sweep.conf)
+
+
+def run_and_report(sweep: Sweep, plan: Plan, conf: Path) -> None:
     records = []
-    with command.cleanup:
-        try:
-            yield
-        except (KeyboardInterrupt, SystemExit):
-            if command.sweep:
-                log.info("To go on: %s", resume_command(command.sweep.path))
-            raise
-        finally:
-            running.pop()
-            if (sweep := command.sweep) and (sources := list(find_sources(sweep.path))):
-                records = report(sources, sweep.path)
-                if sweep.study_file.exists():
-                    from losslab.sweeps.search.conclusion import conclude
+    try:
+        run_jobs(sweep, plan, conf)
+    except (KeyboardInterrupt, SystemExit):
+        log.info("To go on: %s", resume_command(sweep.path))
+        raise
+    finally:
+        if sources := list(find_sources(sweep.path)):
+            records = report(sources, sweep.path)
+            if sweep.study_file.exists():
+                from losslab.sweeps.search.conclusion import conclude
 
-                    conclude(sweep)
-    failed = [each.source for each in records if each.status not in ("finished", "pruned")]
-    if failed:
+                conclude(sweep)
+    if failed := [each.source for each in records if each.status not in ("finished", "pruned")]:
         raise Failure(f"{len(failed)} of {len(records)} jobs did not finish: {', '.join(failed)}")
 
 
-def job_arguments(sweep: Sweep) -> list[str]:
-    """Those that would train the running job alone."""
-    options = sweep.plan().options if sweep.plan_file.exists() else []  # rank 0 writes it
-    return [*options, *HydraConfig.get().overrides.task]
+def run_jobs(sweep: Sweep, plan: Plan, conf: Path) -> None:
+    def job(cfg: DictConfig) -> IgnoredOverride | None:
+        return run_job(cfg, sweep, plan)
+
+    folder = QuotedString(str(sweep.path).replace("${", r"\${"), Quote.single).with_quotes()
+    ours = [f"hydra.sweep.dir={folder}", "~hydra.callbacks.folder"]  # That removes `DetectSweep`.
+    run_hydra(job, ["-m", *plan.options, *plan.overrides, *plan.hydra_overrides, *ours], conf)
 
 
-def job_label(sweep: Sweep) -> str:
-    """The running job's settings that the sweep varies."""
+def run_job(cfg: DictConfig, sweep: Sweep, plan: Plan) -> IgnoredOverride | None:
+    """Trains one job. A failure is logged and left to the report, so that the other jobs go on.
+
+    An override that the model ignores is returned as well, because a search stops on that.
+    """
+    set_up_logging()  # A launcher may have started this process.
+    hydra = HydraConfig.get()
+    if is_rank_zero() and sweep.plan() != plan:
+        sweep.save_plan(plan)  # Hydra has accepted the overrides of a resume, so they are kept.
+    try:
+        train(cfg, [*plan.options, *hydra.overrides.task], job_label(plan), pruning(sweep))
+    except Exception as error:
+        if not Run(hydra.runtime.output_dir).result_file.exists():
+            raise
+        if not isinstance(error, Pruned):
+            log.error("%s: %s", hydra.runtime.output_dir, describe(error))
+        if isinstance(error, IgnoredOverride):
+            return IgnoredOverride(str(error))
+    gc.collect()  # A Trainer, its model and its data refer to one another.
+    return None
+
+
+def job_label(plan: Plan) -> str:
+    """The running job's values of the settings that the sweep varies."""
     parse = OverridesParser.create().parse_overrides
-    given = parse(sweep.plan().overrides)
-    fixed = {each.key_or_group for each in given if not each.is_sweep_override()}
+    fixed = {each.key_or_group for each in parse(plan.overrides) if not each.is_sweep_override()}
     own = parse(list(HydraConfig.get().overrides.task))
-    return label_of({o.key_or_group: o.value() for o in own if o.key_or_group not in fixed})
+    return label_of({each.key_or_group: each.value() for each in own if each.key_or_group not in fixed})
+
+
+def pruning(sweep: Sweep) -> list[Any]:
+    """The callback that may end the running job early, if this is a search with a pruner."""
+    hydra = HydraConfig.get()
+    if not (sweep.study_file.exists() and hydra.sweeper.pruner):
+        return []
+    from losslab.sweeps.search.pruning import Pruning
+
+    return [Pruning(sweep, hydra.job.num, hydra.sweeper.pruner)]

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from losslab.files.atomic import write_text
+from losslab.runs import SWEEP_FILE
 from losslab.runs.folder import read
 
 LONGEST_LABEL = 120
@@ -14,31 +15,34 @@ LONGEST_LABEL = 120
 
 @dataclass
 class Plan:
-    overrides: list[str]  # with their lists and intervals
+    """A sweep's command, in parts."""
+
+    overrides: list[str]  # These still have their lists and intervals.
     hydra_overrides: list[str]
     options: list[str]  # Hydra's --config-name and --config-dir
-    directory: str  # where the command was given
+    directory: str  # Where the command was given.
 
 
 class Sweep:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
-        self.plan_file = self.path / "sweep.json"
-        self.conf = self.path / ".conf"  # a copy, so that later edits do not reach the jobs
+        self.plan_file = self.path / SWEEP_FILE
+        self.conf = self.path / ".conf"  # A copy, so that later edits do not reach a resume.
         self.study_file = self.path / "study.log"
         self.search_chart = self.path / "search.png"
 
     def plan(self) -> Plan:
         return read(self.plan_file, lambda text: Plan(**json.loads(text)))
 
-    def save(self, plan: Plan, conf: Path) -> None:
-        if not self.plan_file.exists():
-            shutil.copytree(conf, self.conf, copy_function=shutil.copyfile, dirs_exist_ok=True)
+    def save_plan(self, plan: Plan) -> None:
         write_text(self.plan_file, json.dumps(asdict(plan), indent=2) + "\n")
+
+    def copy_conf(self, conf: Path) -> None:
+        shutil.copytree(conf, self.conf, copy_function=shutil.copyfile, dirs_exist_ok=True)
 
 
 def label_of(settings: dict[str, object]) -> str:
-    """Settings as a folder's name."""
+    """The settings as text that is safe for the name of a folder."""
     words = []
     for key, value in settings.items():
         text = f"{value:.4g}" if isinstance(value, float) else Path(str(value)).name

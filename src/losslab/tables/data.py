@@ -13,6 +13,7 @@ from torch import Tensor
 from losslab.curves.names import normalize_name
 from losslab.data.batches import Samples, batches, device_of
 from losslab.data.splits import Pool, SplitData
+from losslab.data.info import DataInfo
 from losslab.errors import UsageError, require
 from losslab.tables.columns import (
     Column,
@@ -249,9 +250,9 @@ class TableData(SplitData):
     def fingerprint(self) -> str:
         return f"{int(self.pool.ids.sum()):x}"
 
-    @property
-    def has_test_set(self) -> bool:
-        return len(self.splits["test"]) > 0
+    def losslab_info(self) -> DataInfo:
+        has_test_set = len(self.splits["test"]) > 0
+        return DataInfo(self.input_shape, self.classes, self.columns, self.fingerprint, self.targets, self.fitted, has_test_set)
 
     # From cells to the model's input
 

@@ -1,1 +1,1 @@
-"""From a config to a finished run: build the objects, launch the ranks, fit and record."""
+"""`train` and `resume`: from a config to a finished run. Start reading at train.py and fit.py."""

@@ -1,30 +1,34 @@
-"""Build, fit and test: what every rank of `train` and `resume` runs."""
+"""Builds the objects, fits and tests. Every rank of `train` and of `resume` runs `fit`."""
 
 import logging
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple
 
+import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.strategies import ModelParallelStrategy
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from pytorch_lightning.utilities.model_helpers import is_overridden
 
 from losslab.callbacks import Checkpoints
-from losslab.config import Config
+from losslab.config import RunConfig
+from losslab.curves.history import Row
 from losslab.data.info import DataInfo
 from losslab.errors import UsageError, require
+from losslab.lightning_patches import install_patches
 from losslab.lightning_patches.sharded import is_sharded
 from losslab.lightning_patches.typed import callbacks_of, typed_trainer
+from losslab.models.supervised import Supervised
 from losslab.process.environment import environment
-from losslab.process.launch import ranks
-from losslab.process.random_state import seed_all
-from losslab.process.speed import files_kept, threads_for
+from losslab.process.launch import other_ranks
+from losslab.process.speed import speed_settings
 from losslab.runs.folder import Run
-from losslab.training.build import build_model, describe_data, explain_mismatch, for_trainer
-from losslab.training.input_ranges import InputRanges
+from losslab.training import build
 from losslab.training.optimizer_check import OptimizerCheck
 from losslab.training.outcome import Outcome
+from losslab.training.own_splits import with_setup_seed
 from losslab.training.scoring import Scorer, can_test
 from losslab.training.seen_data import build_data_for_run
 from losslab.training.start import Start
@@ -33,56 +37,65 @@ from losslab.training.trainers import build_trainer
 log = logging.getLogger(__name__)
 
 
+class FitResult(NamedTuple):
+    metrics: Row  # Those that were measured on best.ckpt after the fit.
+    ran_out_of_time: bool
+
+
 def fit(
-    config: Config,
+    config: RunConfig,
     run: Run,
     outcome: Outcome | None,
     overrides: Sequence[str] = (),
-    *more: Callback,
-) -> None:
-    """Continues from the run's last checkpoint if it has one. Only rank 0 has an `outcome`."""
+    callbacks: Sequence[Callback] = (),
+) -> FitResult:
+    """Trains, from the run's last checkpoint if it has one. Only rank 0 has an `outcome`."""
+    config = with_setup_seed(config, run)
     data = build_data_for_run(config, run)
-    info = describe_data(config, data, run.data_info())
-    model = build_model(config, info)
-    callbacks = [Start(config, run, model), OptimizerCheck(config, overrides), *more]
-    if InputRanges.are_needed(data):
-        callbacks.append(InputRanges(run))
-    trainer = build_trainer(config, run, *callbacks)
-    check_ranks(trainer, model, info, is_first=outcome is not None)
+    info = build.describe_data(config, data, run.data_info())
+    config = build.with_model_sizes(config, info)
+    model = build.build_model(config, info)
+
+    callbacks = [Start(config, run, model), OptimizerCheck(config, overrides), *callbacks]
+    trainer = build_trainer(config, run, callbacks)
+    install_patches(trainer)
+    check_ranks(trainer, model, info, is_rank_zero=outcome is not None)
     if outcome:
-        outcome.start(trainer)
-    # `Start` restores a sharded run itself.
+        outcome.start(config, trainer)
+    # For a sharded model, `Start` loads the checkpoint in place of Lightning.
     checkpoint = run.last if run.last.exists() and not is_sharded(trainer.strategy) else None
 
-    # Lightning sets this variable to 1. Every optimizer step asks whether there is a GPU, and
-    # without one that then means a search of the disk for NVIDIA's library, up to 0.8 ms each time.
-    quick_check = environment(PYTORCH_NVML_BASED_CUDA_CHECK="0")
-    with files_kept(), threads_for(model), quick_check, ranks(trainer, config, run, outcome):
-        seed_all(config["seed"])  # a split made in `setup` is then the same in fit and test
-        with explained_errors(config, trainer, model):
-            trainer.fit(
-                model, datamodule=for_trainer(data), ckpt_path=checkpoint, weights_only=True
-            )
-        [checkpoints] = callbacks_of(trainer, Checkpoints)
-        if is_sharded(trainer.strategy):  # its layers belong to the Trainer that has sharded them
-            model = build_model(config, info)
+    with (
+        speed_settings(model, config["flush_denormals"]),
+        # Lightning sets this to 1. On a machine with no GPU, every optimizer step would then search
+        # the disk for NVIDIA's library, for up to 0.8 ms.
+        environment(PYTORCH_NVML_BASED_CUDA_CHECK="0"),
+        other_ranks(trainer, (config, run), lambda error: outcome and outcome.save("failed", error)),
+    ):
+        build.seed_for_setup(config)
+        with short_config_errors(config, trainer, model):
+            trainer.fit(model, datamodule=build.for_trainer(data), ckpt_path=checkpoint, weights_only=True)
+
+        if is_sharded(trainer.strategy):  # Sharded layers cannot be given to a second Trainer.
+            model = build.build_model(config, info)
         scorer = Scorer(config, run, model, data, trainer.loggers)
+        [checkpoints] = callbacks_of(trainer, Checkpoints)
         metrics = {}
-        if checkpoints.holds_average and trainer.enable_validation:
-            log.info("best.ckpt holds SWA's average, and the closing metrics are its own")
+        if checkpoints.best_is_average and trainer.enable_validation:
+            log.info("best.ckpt holds the weights that SWA averaged, so it is validated once more")
             metrics = scorer.validate()
         if config["test"] and can_test(config, model, data):
             metrics |= scorer.test(typed_trainer(trainer).callbacks)
-    if outcome:
-        outcome.cut_short, outcome.metrics = checkpoints.cut_short, metrics
+    return FitResult(metrics, checkpoints.ran_out_of_time)
 
 
-def check_ranks(trainer: Trainer, model: LightningModule, info: DataInfo, is_first: bool) -> None:
+def check_ranks(trainer: Trainer, model: LightningModule, info: DataInfo, is_rank_zero: bool) -> None:
+    """Refuses a number of ranks, or a strategy, that does not suit the model or the data."""
     if trainer.world_size > 1:
         full_batch = "this data is one full batch and cannot be split: use trainer.devices=1"
         require(info.splittable, full_batch)
     else:
-        require(is_first, "this process is one of several ranks: add trainer=ddp")
+        require(is_rank_zero, "this process is one of several ranks: add trainer=ddp")
     if isinstance(trainer.strategy, ModelParallelStrategy):
         require(
             is_overridden("configure_model", model),
@@ -92,14 +105,31 @@ def check_ranks(trainer: Trainer, model: LightningModule, info: DataInfo, is_fir
 
 
 @contextmanager
-def explained_errors(config: Config, trainer: Trainer, model: LightningModule) -> Iterator[None]:
-    """Errors that come from the config get a short message, in place of a traceback."""
+def short_config_errors(config: RunConfig, trainer: Trainer, model: LightningModule) -> Iterator[None]:
+    """Turns an error that the config has caused into a short message, in place of a traceback."""
     try:
         yield
     except (AssertionError, MisconfigurationException, RuntimeError, ValueError) as error:
+        # Lightning raises plain errors for these settings, so only their text identifies them.
         names_setting = re.search("`val_check_interval`|`data_parallel_size=|SLURM", str(error))
         if isinstance(error, MisconfigurationException) or names_setting:
             raise UsageError(str(error).strip()) from error
         if trainer.global_step == 0 and not is_sharded(trainer.strategy):
-            explain_mismatch(config, model, error)
+            if fails_on_any_input(model, error):
+                reason = str(error).partition("\n")[0]
+                raise UsageError(f"{build.describe_mismatch(config)}: {reason}") from error
         raise
+
+
+def fails_on_any_input(model: LightningModule, error: Exception) -> bool:
+    """Whether zeros of the data's shape give the same error, which shows that the shapes clash.
+
+    This is not tried before the fit, where a forward pass could change the model.
+    """
+    if isinstance(model, Supervised) and isinstance(model.example_input_array, torch.Tensor):
+        try:
+            model.cpu()(model.example_input_array)
+        except Exception as again:
+            # Numbers are left out of the comparison, because the batch sizes differ.
+            return re.sub(r"\d+", "", str(again)) == re.sub(r"\d+", "", str(error))
+    return False

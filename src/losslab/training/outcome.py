@@ -1,107 +1,99 @@
-"""How a run ended: `result.json`, the closing summary and the loggers' last entries."""
+"""Records how a run has ended: result.json, the closing summary and the loggers' last entries."""
 
 import logging
 import platform
 import shlex
 import subprocess
+import textwrap
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from importlib.metadata import version
 from secrets import token_hex
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from losslab import __version__
-from losslab.config import Config
+from losslab.config import RunConfig
 from losslab.console import logging_to, printable, resume_command
 from losslab.curves.findings import Finding, diagnose, too_short
 from losslab.curves.history import Axis, Monitor, Row, axis_of, metrics_of
-from losslab.errors import Diverged, Failure, Pruned, Requeue, UsageError
+from losslab.errors import Diverged, Pruned, Requeue, UsageError, describe
 from losslab.process import signals, slurm
-from losslab.runs.folder import Run
+from losslab.runs.folder import Result, Run
 
 if TYPE_CHECKING:
     from pytorch_lightning import Trainer
 
+    from losslab.training.fit import FitResult
+
 log = logging.getLogger(__name__)
-STATUSES: dict[type, str] = {Diverged: "diverged", Pruned: "pruned", Requeue: "interrupted"}
+STATUS_AFTER: dict[type, str] = {Diverged: "diverged", Pruned: "pruned", Requeue: "interrupted"}
 PACKAGES = ("torch", "pytorch-lightning", "hydra-core")
 
 
 class Outcome:
-    def __init__(self, run: Run, config: Config, command: str, **provenance: object) -> None:
+    def __init__(self, run: Run, config: RunConfig, command: str, **more: object) -> None:
         self.run, self.config = run, config
         self.trainer: Trainer | None = None
-        self.metrics: Row = {}  # of best.ckpt, measured after the fit
-        self.cut_short = False  # by `max_time`
         self.axis = axis_of([], config["trainer"].get("val_check_interval"))
+        self.provenance = provenance_of(command) | more
         earlier = run.result().get("provenance")
         self.began = time.monotonic() - (earlier["seconds"] if earlier else 0)
-        changes = git("status", "--porcelain")
-        self.provenance: Config = {
-            "command": command,
-            "git_commit": git("rev-parse", "HEAD"),
-            "git_dirty": None if changes is None else bool(changes),
-            "versions": {"python": platform.python_version(), "losslab": __version__}
-            | {p: version(p) for p in PACKAGES},
-            "device": None,
-            "job": slurm.job_id(),
-            **provenance,
-        }
         if earlier:
             self.provenance = earlier | {"resumed": [*earlier.get("resumed", []), self.provenance]}
-        self.provenance.setdefault("id", token_hex(6))  # for a logger that continues its own run
+        self.provenance.setdefault("id", token_hex(6))  # W&B continues a run by this id.
 
-    def start(self, trainer: "Trainer") -> None:
-        self.trainer = trainer
+    def start(self, config: RunConfig, trainer: "Trainer") -> None:
+        """Marks the run as running, and saves the config that `fit` has completed."""
+        self.config, self.trainer = config, trainer
         self.provenance["device"] = trainer.strategy.root_device.type
-        self.run.save_config(self.config)  # now with what the model took from the data
+        self.run.save_config(config)
         self.save("running")
 
+    def finish(self, fitted: "FitResult") -> None:
+        if fitted.ran_out_of_time:
+            log.info("Out of time. To go on: %s", resume_command(self.run.path))
+        status = "interrupted" if fitted.ran_out_of_time else "finished"
+        self.announce(self.save(status, metrics=fitted.metrics))
+
     @contextmanager
-    def recorded(self) -> Iterator[None]:
-        """However the block ends, the folder then says so."""
+    def recording_errors(self) -> Iterator[None]:
+        """Copies the block's log to train.log. If the block raises, result.json says why."""
         with logging_to(self.run.log):
             log.debug("%s", self.provenance)
             try:
                 yield
             except BaseException as error:
-                log.debug("The run stopped.", exc_info=True)  # for train.log only
-                status = STATUSES.get(type(error), "failed")
+                log.debug("The run stopped.", exc_info=True)  # DEBUG goes only to train.log.
+                status = STATUS_AFTER.get(type(error), "failed")
                 if signals.received or not isinstance(error, Exception):
                     status = "interrupted"
-                with suppress(Exception):  # on a full disk, the first error is the one to show
-                    self.conclude(status, error)
+                with suppress(Exception):  # On a full disk, the first error is the one to show.
+                    result = self.save(status, error)
+                    if not isinstance(error, UsageError):
+                        self.announce(result)
                 signals.stop_if_signalled()
                 raise
-            if self.cut_short:
-                log.info(
-                    "Out of time. To go on: %s",
-                    resume_command(self.run.path),
-                )
-            self.conclude("interrupted" if self.cut_short else "finished")
 
-    def save(self, status: str, error: BaseException | None = None) -> Config:
+    def save(self, status: str, error: BaseException | None = None, metrics: Row | None = None) -> Result:
         rows = self.run.history()
         best = Monitor(**self.config["monitor"]).best(rows) if rows else None
-        result = {
-            "status": status,
-            "best_epoch": best and best["epoch"],
-            "best_step": best and best["step"],
-            "metrics": metrics_of(best) | self.metrics,
-            "findings": [asdict(finding) for finding in diagnose(rows, self.axis)],
-            "note": too_short(rows, self.axis),
-            "error": describe(error) if error and status in ("failed", "diverged") else None,
-            "provenance": self.provenance | {"seconds": round(time.monotonic() - self.began, 1)},
-        }
+        result = Result(
+            status=status,
+            best_epoch=int(best["epoch"]) if best else None,
+            best_step=int(best["step"]) if best else None,
+            metrics=metrics_of(best) | (metrics or {}),
+            findings=[asdict(finding) for finding in diagnose(rows, self.axis)],
+            note=too_short(rows, self.axis),
+            error=describe(error) if error and status in ("failed", "diverged") else None,
+            provenance=self.provenance | {"seconds": round(time.monotonic() - self.began, 1)},
+        )
         self.run.save_result(result)
         return result
 
-    def conclude(self, status: str, error: BaseException | None = None) -> None:
-        result = self.save(status, error)
-        if isinstance(error, UsageError):
-            return
+    def announce(self, result: Result) -> None:
+        """Prints the summary and closes the loggers. It draws the chart if no callback has."""
         if not self.run.chart.exists():
             from losslab.curves.chart import loss_figure
             from losslab.curves.style import save_figure
@@ -110,22 +102,34 @@ class Outcome:
             save_figure(figure, self.run.chart)
         print(printable(summary(self.run, result, self.axis)), flush=True)
         if self.trainer:
-            from losslab.callbacks.loggers import publish
+            from losslab.callbacks.loggers import close_loggers
 
-            publish(self.trainer.loggers, self.run, self.config, result, self.axis)
-
-
-def describe(error: BaseException) -> str:
-    return str(error) if isinstance(error, Failure) else f"{type(error).__name__}: {error}"
+            close_loggers(self.trainer.loggers, self.run, self.config, result, self.axis)
 
 
-def summary(run: Run, result: Config, axis: Axis) -> str:
+def provenance_of(command: str) -> dict[str, Any]:
+    """Where a run comes from: its command, the state of git, and the versions in use."""
+    changes = git("status", "--porcelain")
+    versions = {"python": platform.python_version(), "losslab": __version__}
+    return {
+        "command": command,
+        "git_commit": git("rev-parse", "HEAD"),
+        "git_dirty": None if changes is None else bool(changes),
+        "versions": versions | {package: version(package) for package in PACKAGES},
+        "device": None,
+        "job": slurm.job_id(),
+    }
+
+
+def summary(run: Run, result: Result, axis: Axis) -> str:
     lines = [f"{result['status']} after {result['provenance']['seconds']} s"]
     if result["best_epoch"] is not None:
-        lines[0] += f", best {axis} {result[f'best_{axis}']}"
+        lines[0] += f", best {axis} {result['best_epoch' if axis == 'epoch' else 'best_step']}"
         lines.append("  ".join(f"{name} {value:.4g}" for name, value in result["metrics"].items()))
     for finding in result["findings"]:
-        lines.append(Finding(**finding).text("\n    "))
+        evidence, suggestion = Finding(**finding).text("\n").split("\n", 1)
+        lines += textwrap.wrap(evidence, 98, subsequent_indent="  ")
+        lines += textwrap.wrap(suggestion, 98, initial_indent="  ", subsequent_indent="  ")
     is_stuck = any(each["kind"] in ("diverged", "underfitting") for each in result["findings"])
     if is_stuck and (command := check_command(result["provenance"]["command"])):
         lines.append(f"to look for the cause: {command}")
@@ -134,13 +138,15 @@ def summary(run: Run, result: Config, axis: Axis) -> str:
     return "\n  ".join([*lines, f"chart: {run.chart}"])
 
 
-def check_command(command: str) -> str | None:
-    name, verb, *arguments = shlex.split(command)
+def check_command(train_command: str) -> str | None:
+    """The `check` command for the same settings."""
+    name, verb, *arguments = shlex.split(train_command)
     kept = [each for each in arguments if not each.startswith(("hydra.", "search="))]
     return shlex.join([name, "check", *kept]) if verb == "train" else None
 
 
 def git(*arguments: str) -> str | None:
+    """git's output, or None if there is no git or no repository."""
     try:
         output = subprocess.run(["git", *arguments], capture_output=True, text=True, check=True)
     except (OSError, subprocess.CalledProcessError):

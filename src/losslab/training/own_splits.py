@@ -1,79 +1,43 @@
-"""For data that does not say which sample is which: would a score include training samples?"""
+"""Keeps a user's own split from changing under weights that were trained on it.
+
+Our DataModules know each sample by its content (see seen_data.py). A user's does not, so the only
+protection is to draw its split exactly as before: from the same seed, and with the same settings.
+"""
 
 import re
-import time
-from contextlib import suppress
-from typing import Any
 
 from pytorch_lightning import LightningDataModule
-from pytorch_lightning.utilities import CombinedLoader
-from pytorch_lightning.utilities.seed import isolate_rng
 
-from losslab.check.batch_contents import largest_tensor, row_ids
-from losslab.config import Config
+from losslab.config import RunConfig
 from losslab.data.splits import SplitData
-from losslab.errors import UsageError, require
-from losslab.process.random_state import seed_all
-from losslab.training.build import build_data
+from losslab.errors import UsageError
+from losslab.runs.folder import Run
 
-SPLIT_KEY = re.compile(
-    r"split|seed|random_state|fold|holdout|(train|val|test).*(size|share|frac|ratio)"
-)
-HARMLESS_KEYS = {"batch_size", "num_workers", "pin_memory", "data_dir"}
-SECONDS = 3  # for reading each loader
-MORE_BY_CHANCE = 0.02  # of a test set, over the copies that the run's own had
+SPLIT_KEY = re.compile(r"split|seed|random_state|fold(?!er)|holdout|(train|val|test).*(size|share|frac|ratio)")
 
 
-def check_same_split(saved: Config, config: Config, data: LightningDataModule) -> None:
-    """`saved` is the config that the weights were trained with."""
-    if isinstance(data, SplitData) and data.pool:
-        return  # its splits already leave out what the run has seen
+def with_setup_seed(config: RunConfig, run: Run) -> RunConfig:
+    """The config with `setup_seed`, if it starts from the weights of a run with another seed.
+
+    The data, the model and the loaders are then made under that earlier seed, so `random_split`
+    gives the earlier split. `Start` switches to the run's own seed when training begins.
+    """
+    if not config["init_from"] or "setup_seed" in config or run.last.exists():
+        return config
+    source = Run.open(config["init_from"]).config()
+    seed = source.get("setup_seed", source["seed"])
+    return config if seed == config["seed"] else config | {"setup_seed": seed}
+
+
+def check_same_split(saved: RunConfig, config: RunConfig, data: LightningDataModule) -> None:
+    """Refuses to change a key that is named after a split. `saved` is the weights' own config."""
     then, now = saved["data"], config["data"]
-    changed = [key for key in now if key not in HARMLESS_KEYS and then.get(key) != now[key]]
-    if all(then.get(key) == now.get(key) for key in ("_target_", "root", "file")):
-        for key in filter(SPLIT_KEY.search, then.keys() & changed):
+    is_other_data = any(then.get(key) != now.get(key) for key in ("_target_", "root", "file"))
+    if is_other_data or (isinstance(data, SplitData) and data.pool):
+        return
+    for key in sorted(then.keys() & now.keys()):
+        if then[key] != now[key] and SPLIT_KEY.search(key) and "batch" not in key:
             raise UsageError(
                 f"data.{key}={now[key]} could score samples that the weights were trained on: "
                 f"their run has data.{key}={then[key]}"
             )
-    differences = [f"data.{key}" for key in changed]
-    if saved["seed"] != config["seed"]:
-        differences.append("seed")
-    if differences:
-        with isolate_rng():
-            before, after = samples_by_split(saved), samples_by_split(config)
-        trained = before.get("train", set())
-        for split in after.keys() & before.keys() - {"train"}:
-            share_then = len(before[split] & trained) / len(before[split])
-            share_now = len(after[split] & trained) / len(after[split])
-            require(
-                share_now <= share_then + MORE_BY_CHANCE,
-                f"with another {', '.join(differences)}, the weights were trained on "
-                f"{share_now:.0%} of the {split} samples",
-            )
-
-
-def samples_by_split(config: Config) -> dict[str, set[int]]:
-    found = {}
-    # The data may be gone, lack a loader or need a Trainer. Nothing can be compared then.
-    with suppress(Exception):
-        data = build_data(config)
-        seed_all(config["seed"])
-        data.prepare_data()
-        data.setup("fit")
-        found["train"] = ids_in(data.train_dataloader())
-        with suppress(Exception):
-            found["val"] = ids_in(data.val_dataloader())
-        seed_all(config["seed"])
-        data.setup("test")
-        found["test"] = ids_in(data.test_dataloader())
-    return {split: ids for split, ids in found.items() if ids}
-
-
-def ids_in(loaders: Any) -> set[int]:
-    ids, deadline = set(), time.monotonic() + SECONDS
-    for batch in CombinedLoader(loaders).flattened[0]:
-        ids.update(row_ids(largest_tensor(batch)))
-        if time.monotonic() > deadline:
-            break
-    return ids

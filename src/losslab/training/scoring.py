@@ -1,4 +1,4 @@
-"""The best checkpoint's metrics, after a fit and for `evaluate`."""
+"""Validates or tests the best checkpoint, after a fit and for `evaluate`."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -9,63 +9,69 @@ from pytorch_lightning import Callback, LightningDataModule, LightningModule, Tr
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.utilities.model_helpers import is_overridden
 
-from losslab.callbacks.loggers import attach
-from losslab.config import Config
+from losslab.callbacks.history import with_prefix_if_taken, without_reserved_names
+from losslab.callbacks.loggers import attach_loggers
+from losslab.config import RunConfig
 from losslab.curves.history import Row
 from losslab.curves.names import usual_names
 from losslab.data.info import DataInfo
-from losslab.process.random_state import seed_all
-from losslab.process.speed import files_kept
+from losslab.lightning_patches import install_patches
+from losslab.lightning_patches.evaluation import evaluation_values
 from losslab.runs.folder import Run
-from losslab.training.build import for_trainer
-from losslab.training.trainers import build_tester, for_testing
-from losslab.training.weights import BestWeights
+from losslab.training.build import for_trainer, seed_for_setup
+from losslab.training.trainers import build_tester, callbacks_for_testing
+from losslab.training.weights import LoadBestWeights
 
 
-def can_test(config: Config, model: LightningModule, data: LightningDataModule) -> bool:
+def can_test(config: RunConfig, model: LightningModule, data: LightningDataModule) -> bool:
     has_loader = is_overridden("test_dataloader", for_trainer(data) or model)
-    defined = has_loader and is_overridden("test_step", model)
-    wanted = config["trainer"].get("limit_test_batches") != 0
-    return defined and wanted and DataInfo.of(data).has_test_set
+    is_defined = has_loader and is_overridden("test_step", model)
+    is_wanted = config["trainer"].get("limit_test_batches") != 0
+    return is_defined and is_wanted and DataInfo.of(data).has_test_set
+
+
+class LoggedValues(Callback):
+    """Keeps what a validation or a test has logged, merged over the ranks."""
+
+    def on_test_end(self, trainer: Trainer, module: LightningModule) -> None:
+        self.values = evaluation_values(trainer, before={})
+
+    on_validation_end = on_test_end
 
 
 @dataclass
 class Scorer:
-    """On all ranks, if the fit has left several."""
+    """Uses a new Trainer for each score. After a fit on several ranks, all of them take part."""
 
-    config: Config
+    config: RunConfig
     run: Run
     model: LightningModule
     data: LightningDataModule
     loggers: Sequence[Logger] = ()
 
     def validate(self) -> Row:
-        metrics = merged(
-            self.tester().validate(self.model, datamodule=for_trainer(self.data), verbose=False)
-        )
+        metrics = without_reserved_names(self.score(Trainer.validate, []))
         return metrics | usual_names(metrics, "val")
 
     def test(self, callbacks: Iterable[Callback]) -> Row:
-        tester = self.tester(*for_testing(callbacks))
-        with files_kept():
-            return merged(tester.test(self.model, datamodule=for_trainer(self.data), verbose=False))
+        metrics = self.score(Trainer.test, callbacks_for_testing(callbacks))
+        # A module may use one name in all stages, and the result holds validation's values too.
+        in_history = {name for row in self.run.history() for name in row}
+        return with_prefix_if_taken(metrics, in_history, "test")
 
-    def tester(self, *callbacks: Callback) -> Trainer:
-        seed_all(self.config["seed"])
+    def score(self, method: Any, callbacks: list[Callback]) -> Row:
+        seed_for_setup(self.config)
         all_ranks = torch.distributed.is_initialized()
-        best = BestWeights(self.run, reads=not all_ranks or torch.distributed.get_rank() == 0)
-        folder = str(self.run.path)
+        is_rank_zero = not all_ranks or torch.distributed.get_rank() == 0
+        logged = LoggedValues()
         tester = build_tester(
             self.config,
-            best,
-            *callbacks,
+            [LoadBestWeights(self.run, is_rank_zero), logged, *callbacks],
             all_ranks=all_ranks,
             loggers=self.loggers,
-            default_root_dir=folder,
+            default_root_dir=str(self.run.path),
         )
-        attach(tester)
-        return tester
-
-
-def merged(by_loader: Iterable[Any]) -> Row:
-    return {name: value for metrics in by_loader for name, value in metrics.items()}
+        install_patches(tester)
+        attach_loggers(tester)
+        method(tester, self.model, datamodule=for_trainer(self.data), verbose=False)
+        return getattr(logged, "values", {})

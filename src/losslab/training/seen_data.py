@@ -1,4 +1,4 @@
-"""Gives the data what its run has seen before, so that no score includes it."""
+"""Tells the data which samples a run's weights have seen, so that no score includes them."""
 
 import logging
 from dataclasses import replace
@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 from pytorch_lightning import LightningDataModule
 
-from losslab.config import Config
+from losslab.config import RunConfig
+from losslab.config.overrides import Overrides
 from losslab.config.settings import DATA_PATHS
 from losslab.data.info import DataInfo
 from losslab.data.seen import SeenSamples
@@ -16,19 +17,19 @@ from losslab.runs.folder import Run
 from losslab.training.build import build_data
 
 log = logging.getLogger(__name__)
-# Runs of format 1 scaled a picture of more than 8 bits by its type's whole range.
+# Runs of format 1 scaled an image of more than 8 bits by the whole range of its type.
 FORMAT_1_SCALE = {"levels": "full"}
 
 
-def build_data_for_run(config: Config, run: Run) -> LightningDataModule:
-    """The config's data, which knows what the run, or else its `init_from`, has seen."""
-    data, memory = build_data(config), recall(config, run)
+def build_data_for_run(config: RunConfig, run: Run) -> LightningDataModule:
+    """The config's data, knowing the samples that the run, or else its `init_from`, has seen."""
+    data, seen = build_data(config), seen_so_far(config, run)
     if isinstance(data, SplitData):
-        data.seen = memory
+        data.use_seen(seen)
     return data
 
 
-def recall(config: Config, run: Run) -> SeenSamples:
+def seen_so_far(config: RunConfig, run: Run) -> SeenSamples:
     if run.seen_file.exists() or run.last.exists():
         return seen_by(run, config)
     if config["init_from"]:
@@ -36,45 +37,48 @@ def recall(config: Config, run: Run) -> SeenSamples:
     return SeenSamples()
 
 
-def remember(config: Config, run: Run, data: LightningDataModule | None) -> None:
-    """Before the first step, and again when a run is resumed."""
-    memory = data.seen if isinstance(data, SplitData) else recall(config, run)
+def save_seen_samples(config: RunConfig, run: Run, data: LightningDataModule | None) -> None:
+    """Adds the present splits to the run's record, before the first step and on each resume."""
+    seen = data.seen if isinstance(data, SplitData) else seen_so_far(config, run)
     if isinstance(data, SplitData) and data.pool:
         data.check_splits()
-        memory = memory.merged(data.pool.seen_by(data.splits))
-    run.save_seen(memory)
+        seen = seen.merged(data.pool.seen_by(data.splits))
+    run.save_seen(seen)
 
 
-def seen_by(run: Run, config: Config) -> SeenSamples:
-    """A run of format 1 kept none, but its split can be drawn again while its files are there."""
-    if memory := run.seen():
-        return memory
-    saved, empty = run.config(), SeenSamples(fitted=FORMAT_1_SCALE, is_own=True)
-    # Its own folder of data may have moved, so the one in use is tried too.
+def seen_by(run: Run, config: RunConfig) -> SeenSamples:
+    return run.seen() or redraw_format_1_split(run, config)
+
+
+def redraw_format_1_split(run: Run, config: RunConfig) -> SeenSamples:
+    """What a run of format 1 has seen. It kept no record, so its split is drawn again."""
+    saved, nothing = run.config(), SeenSamples(fitted=FORMAT_1_SCALE, is_own=True)
+    # Its folder of data may have moved, so the folder that is in use now is tried too.
     folder_keys = {"root", "data_dir"} & saved["data"].keys() & config["data"].keys()
     moved = {key: config["data"][key] for key in folder_keys}
     for node in (saved["data"], saved["data"] | moved):
         try:
             data = build_data(saved | {"data": node})
             if not isinstance(data, SplitData):
-                return empty
+                return nothing
             data.prepare_data()
             if not data.pool:
-                return empty
-            if data.fingerprint == run.data_info().fingerprint:
-                # Format 1 split copies like any other samples, so each gets an id of its own.
+                return nothing
+            if DataInfo.of(data).fingerprint == run.data_info().fingerprint:
+                # Format 1 did not keep copies together, so each sample gets an id of its own.
                 splits = data.draw_splits(replace(data.pool, ids=np.arange(len(data.pool.ids))))
-                return data.pool.seen_by(splits).merged(empty)
+                return data.pool.seen_by(splits).merged(nothing)
         except Failure:
             continue
     lost = f"{run.path} has no record of its samples, and its files have changed or gone"
-    same_place = saved["data"].get("root") == config["data"].get("root")
-    require(not same_place, f"{lost}, so a score on these could include its training data")
-    log.warning("%s. Any of them that this data holds too will flatter the score", lost)
-    return empty
+    is_same_folder = saved["data"].get("root") == config["data"].get("root")
+    require(not is_same_folder, f"{lost}, so a score on these could include its training data")
+    log.warning("%s. If this data holds any of them, its scores will be too good", lost)
+    return nothing
 
 
-def check_same_data(run: Run, data: LightningDataModule, info: DataInfo, overrides: Config) -> None:
+def check_same_data(run: Run, data: LightningDataModule, info: DataInfo, overrides: Overrides) -> None:
+    """Refuses data that the run's weights do not fit, or whose files have changed unannounced."""
     saved, current = run.data_info().to_json(), info.to_json()
     if not saved:
         return
@@ -83,7 +87,8 @@ def check_same_data(run: Run, data: LightningDataModule, info: DataInfo, overrid
         differ = f"data: the run has the {name} {str(then)[:200]}, and this data {str(now)[:200]}"
         require(then == now, differ)
     # Without a record of the samples, one added file could shift training data into a score.
-    if saved.get("fingerprint") != info.fingerprint and not isinstance(data, SplitData):
+    has_changed = info.fingerprint and info.fingerprint != saved.get("fingerprint")
+    if has_changed and not isinstance(data, SplitData):
         key = "data.file=FILE" if "file" in run.config()["data"] else "data.root=DIR"
         require(
             overrides.keys() & {"data", *DATA_PATHS},

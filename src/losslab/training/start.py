@@ -1,4 +1,4 @@
-"""The first moments of a fit: weights from another run, compiling, and the data's record."""
+"""The first moments of a fit: weights from another run, compiling, and the record of the data."""
 
 import logging
 from collections.abc import Callable
@@ -9,40 +9,38 @@ from typing import Any
 from pytorch_lightning import Callback, LightningModule, Trainer
 from torch.nn.parameter import is_lazy
 
-from losslab.config import Config
+from losslab.config import RunConfig
 from losslab.data.info import DataInfo
 from losslab.errors import Failure, UsageError
-from losslab.lightning_patches.loops import restore_early
-from losslab.lightning_patches.sharded import is_sharded
+from losslab.lightning_patches.sharded import is_sharded, restore_callbacks_early
 from losslab.lightning_patches.typed import typed_trainer
-from losslab.process.ranks import is_repeated
+from losslab.process.random_state import seed_all
+from losslab.process.ranks import is_same_on_all_shards
+from losslab.runs.checkpoint_files import Checkpoint
 from losslab.runs.folder import Run
 from losslab.training.own_splits import check_same_split
-from losslab.training.seen_data import remember
-from losslab.training.weights import (
-    builds_late,
-    load_into_ranks,
-    load_weights,
-    open_checkpoint,
-)
+from losslab.training.seen_data import save_seen_samples
+from losslab.training.weights import load_on_all_ranks, load_weights, may_add_layers, open_checkpoint
 
 log = logging.getLogger(__name__)
 
 
 class Start(Callback):
-    """What must wait for `setup` and `configure_model`, which may make the layers or the data."""
+    """Does what must wait for `setup` and `configure_model`, which may make layers or load data."""
 
-    def __init__(self, config: Config, run: Run, model: LightningModule) -> None:
+    needs_every_step = False
+
+    def __init__(self, config: RunConfig, run: Run, model: LightningModule) -> None:
         self.config, self.run = config, run
-        self.resumes = run.last.exists()
-        self.source = None if self.resumes else config["init_from"]
-        self.is_late = builds_late(model)
-        if not self.is_late:
-            self.initialise(lambda checkpoint, path: load_weights(model, checkpoint, path))
+        self.is_resuming = run.last.exists()
+        self.init_from = None if self.is_resuming else config["init_from"]
+        self.loads_late = may_add_layers(model)
+        if not self.loads_late:
+            self.load_initial_weights(partial(load_weights, model))
 
-    def initialise(self, load: Callable[[Config, Path], None]) -> None:
-        if self.source:
-            source = Run.open(self.source)
+    def load_initial_weights(self, load: Callable[[Checkpoint, Path], None]) -> None:
+        if self.init_from:
+            source = Run.open(self.init_from)
             try:
                 load(open_checkpoint(source, source.best), source.best)
             except Failure as error:
@@ -50,32 +48,40 @@ class Start(Callback):
 
     def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
         data = typed_trainer(trainer).datamodule
-        if self.resumes and is_sharded(trainer.strategy):
-            restore_early(trainer, open_checkpoint(self.run, self.run.last))
-        if self.source and data:
-            check_same_split(Run.open(self.source).config(), self.config, data)
-        if self.is_late:
-            self.initialise(partial(load_into_ranks, trainer))
+        if self.is_resuming and is_sharded(trainer.strategy):
+            restore_callbacks_early(trainer, open_checkpoint(self.run, self.run.last))
+        if self.init_from and data:
+            check_same_split(Run.open(self.init_from).config(), self.config, data)
+        if self.loads_late:
+            self.load_initial_weights(partial(load_on_all_ranks, trainer))
         if self.config["compile"]:
-            # In place, which keeps the checkpoint's keys. A step may call a child, not `forward`.
+            # Compiling in place keeps the checkpoint's keys. The children are compiled as well,
+            # because a step may call them directly and not through `forward`.
             for part in (module, *module.children()):
                 if any(True for _ in part.parameters()):
                     part.compile()
         if trainer.is_global_zero:
             self.run.save_data_info(DataInfo.of(data))
-            remember(self.config, self.run, data)
-            size = sum(each.numel() for each in module.parameters() if not is_lazy(each))
-            ranks = f"{trainer.world_size} x " if trainer.world_size > 1 else ""
-            line = f"{type(module).__name__}, {size:,} parameters, on {ranks}{module.device.type}"
-            has_folder = self.run.config_file.exists()  # `check` has none
-            log.info("%s", f"{line}: {self.run.path}" if has_folder else line)
+            save_seen_samples(self.config, self.run, data)
+            self.announce(trainer, module)
+
+    def announce(self, trainer: Trainer, module: LightningModule) -> None:
+        size = sum(each.numel() for each in module.parameters() if not is_lazy(each))
+        ranks = f"{trainer.world_size} x " if trainer.world_size > 1 else ""
+        line = f"{type(module).__name__}, {size:,} parameters, on {ranks}{module.device.type}"
+        has_folder = self.run.config_file.exists()  # `check` has none.
+        log.info("%s", f"{line}: {self.run.path}" if has_folder else line)
+
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        if "setup_seed" in self.config:
+            seed_all(self.config["seed"])
 
     def on_train_batch_start(
         self, trainer: Trainer, module: LightningModule, batch: Any, index: int
     ) -> None:
-        is_first = trainer.world_size > 1 and index == trainer.current_epoch == 0
-        if is_first and is_repeated(trainer, batch) and trainer.is_global_zero:
+        is_first_batch = trainer.world_size > 1 and index == trainer.current_epoch == 0
+        if is_first_batch and is_same_on_all_shards(trainer, batch) and trainer.is_global_zero:
             log.warning(
-                "All ranks got the same first batch, so more ranks add nothing. A stream must "
-                "divide itself, by `trainer.global_rank` and `trainer.world_size`"
+                "All ranks got the same first batch, so more ranks add nothing. An IterableDataset "
+                "must divide its samples itself, by `trainer.global_rank` and `trainer.world_size`."
             )

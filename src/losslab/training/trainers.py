@@ -1,5 +1,6 @@
-"""From a config to the Trainer that fits, and to the one that tests."""
+"""Builds the Trainer that fits, with its callbacks and loggers, and the one that tests."""
 
+import re
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -15,29 +16,31 @@ from pytorch_lightning.callbacks import (
 from pytorch_lightning.loggers import Logger, WandbLogger
 from pytorch_lightning.loggers.logger import DummyLogger
 from pytorch_lightning.profilers import PassThroughProfiler
-from pytorch_lightning.strategies import DDPStrategy, DeepSpeedStrategy, FSDPStrategy
+from losslab.lightning_patches.sharded import saves_folders
 from pytorch_lightning.utilities.model_helpers import is_overridden
 
-from losslab.callbacks import Board, Checkpoints, History, Schedule
+from losslab.callbacks import LoggerWriter, Checkpoints, History, Schedule
 from losslab.callbacks.keep_signals import KeepSignals
-from losslab.config import Config
+from losslab.config import Node, RunConfig
 from losslab.config.settings import plugins_of
 from losslab.curves.history import Monitor
 from losslab.errors import UsageError, require
 from losslab.process import slurm
 from losslab.runs.folder import Run
-from losslab.training.build import takes_scheduler
+from losslab.training.build import model_takes_scheduler
 from losslab.training.make import make, target_of
 
+# Callbacks that cannot be resumed, each with what no checkpoint keeps.
 NOT_RESUMABLE = {BatchSizeFinder: "the batch size that it found", ModelPruning: "its masks"}
+# The settings of the `trainer` node that also apply to a test.
 TESTER_KEYS = {"_target_", "accelerator", "precision", "plugins", "inference_mode"}
 TESTER_KEYS |= {"devices", "num_nodes", "strategy", "use_distributed_sampler"}
 TESTER_KEYS |= {"limit_val_batches", "limit_test_batches"}
-OWN_RANKS = "pytorch_lightning.plugins.environments.LightningEnvironment"
+PLAIN_ENVIRONMENT = "pytorch_lightning.plugins.environments.LightningEnvironment"
 
 
 class NoProfiler(PassThroughProfiler):
-    """Lightning's own "off" starts 70 generators a step, which is a tenth of a small model's."""
+    """A profiler that does nothing. Lightning's own takes a tenth of a small model's step."""
 
     nothing = nullcontext()
 
@@ -45,25 +48,26 @@ class NoProfiler(PassThroughProfiler):
         return self.nothing
 
 
-def configured_callbacks(config: Config) -> dict[str, Callback]:
+def configured_callbacks(config: RunConfig) -> dict[str, Callback]:
     nodes = (config.get("callbacks") or {}).items()
     return {name: make(f"callbacks.{name}", node, Callback) for name, node in nodes if node}
 
 
-def build_callbacks(config: Config, resuming: bool) -> list[Callback]:
+def build_callbacks(config: RunConfig, resuming: bool) -> list[Callback]:
+    """The callbacks that every run has, those of the config, and the learning-rate schedule."""
     monitor, minutes = Monitor(**config["monitor"]), config["checkpoint_minutes"]
-    callbacks = [KeepSignals(), History(monitor), Board()]
+    callbacks = [KeepSignals(), History(monitor), LoggerWriter()]
     for name, callback in configured_callbacks(config).items():
         if resuming:
             for kind, lost in NOT_RESUMABLE.items():
                 require(
                     not isinstance(callback, kind), f"callbacks.{name}: no checkpoint keeps {lost}"
                 )
-        # The checkpoint has the rate that was found, and a second search would discard it.
+        # The checkpoint has the learning rate that was found, and a second search would discard it.
         if not (resuming and isinstance(callback, LearningRateFinder)):
             callbacks.append(callback)
-    if (node := config.get("scheduler")) and not takes_scheduler(config):
-        if node.get("_partial_"):  # a torch scheduler that waits for its optimizer
+    if (node := config.get("scheduler")) and not model_takes_scheduler(config):
+        if node.get("_partial_"):  # It is one of torch's schedulers, without its optimizer.
             options = {key: value for key, value in node.items() if not key.startswith("_")}
             callbacks.append(Schedule(node["_target_"], **instantiate(options, _convert_="all")))
         else:
@@ -71,12 +75,12 @@ def build_callbacks(config: Config, resuming: bool) -> list[Callback]:
     return [*callbacks, Checkpoints(minutes)]
 
 
-def build_loggers(config: Config, run: Run) -> list[Logger]:
+def build_loggers(config: RunConfig, run: Run) -> list[Logger]:
     provenance, loggers = run.result().get("provenance", {}), []
     for name, node in (config.get("logger") or {}).items():
         if node:
             offered = {"save_dir": str(run.path)}
-            if target_of(f"logger.{name}", node) is WandbLogger:  # by its id, W&B continues a run
+            if target_of(f"logger.{name}", node) is WandbLogger:  # The id lets W&B continue a run.
                 offered |= {
                     "id": provenance.get("id"),
                     "name": provenance.get("label") or run.path.name,
@@ -85,8 +89,8 @@ def build_loggers(config: Config, run: Run) -> list[Logger]:
     return loggers
 
 
-def build_trainer(config: Config, run: Run, *more: Callback) -> Trainer:
-    callbacks = [*more, *build_callbacks(config, resuming=run.last.exists())]
+def build_trainer(config: RunConfig, run: Run, first: Sequence[Callback] = ()) -> Trainer:
+    callbacks = [*first, *build_callbacks(config, resuming=run.last.exists())]
     ours = {
         "callbacks": callbacks,
         "logger": build_loggers(config, run),
@@ -96,27 +100,25 @@ def build_trainer(config: Config, run: Run, *more: Callback) -> Trainer:
     node = dict(config["trainer"])
     for key in ours.keys() & node.keys():
         raise UsageError(f"trainer.{key} cannot be set; see the callbacks and logger groups")
-    node.setdefault("enable_autolog_hparams", False)  # the config is logged instead
+    node.setdefault("enable_autolog_hparams", False)  # The config is logged instead.
     node.setdefault("enable_model_summary", False)
     node.setdefault("enable_progress_bar", any(isinstance(c, ProgressBar) for c in callbacks))
     trainer = make_trainer(node, **ours)
-    strategy = trainer.strategy
-    in_shards = isinstance(strategy, FSDPStrategy) and strategy._state_dict_type != "full"
     require(
-        not (in_shards or isinstance(strategy, DeepSpeedStrategy)),
+        not saves_folders(trainer.strategy),
         "trainer.strategy saves a folder of shards, and a run's checkpoint must be one file",
     )
     return trainer
 
 
 def build_tester(
-    config: Config,
-    *callbacks: Callback,
+    config: RunConfig,
+    callbacks: Sequence[Callback] = (),
     all_ranks: bool = False,
     loggers: Sequence[Logger] = (),
     **settings: Any,
 ) -> Trainer:
-    """A Trainer that keeps no history. It is one process, unless the fit's ranks are still there."""
+    """A Trainer that saves nothing. It uses one process, unless `all_ranks` of a fit are there."""
     node = {key: value for key, value in config["trainer"].items() if key in TESTER_KEYS}
     if not all_ranks:
         devices = node.get("devices")
@@ -125,15 +127,15 @@ def build_tester(
     return make_trainer(
         node | settings,
         callbacks=[KeepSignals(), *callbacks],
-        logger=loggers or DummyLogger(),  # a module may use `self.logger` in any stage
+        logger=loggers or DummyLogger(),  # A module may use `self.logger` in any stage.
         enable_autolog_hparams=False,
         enable_checkpointing=False,
         enable_progress_bar=False,
     )
 
 
-def for_testing(callbacks: Iterable[Callback]) -> list[Callback]:
-    """Those that take part in a test, but for the ones that `build_tester` has or rules out."""
+def callbacks_for_testing(callbacks: Iterable[Callback]) -> list[Callback]:
+    """The callbacks that have a test hook, except those that make no sense in a second Trainer."""
     hooks = [name for name in vars(Callback) if name.startswith("on_test")]
     return [
         callback
@@ -143,19 +145,16 @@ def for_testing(callbacks: Iterable[Callback]) -> list[Callback]:
     ]
 
 
-def make_trainer(node: Config, **ours: Any) -> Trainer:
+def make_trainer(node: Node, **ours: Any) -> Trainer:
     plugins = plugins_of(node)
     names_cluster = any(each["_target_"].endswith("Environment") for each in plugins)
-    if slurm.has_one_task_a_node() and not names_cluster:
+    if slurm.has_one_task_per_node() and not names_cluster:
         # Lightning would take each task for a rank, and leave the node's other devices idle.
-        node = node | {"plugins": [*plugins, {"_target_": OWN_RANKS}]}
-    trainer = make("trainer", node, Trainer, profiler=NoProfiler(), **ours)
-    if isinstance(strategy := trainer.strategy, DDPStrategy):
-        # The ranks are running before the fit, so ddp_spawn and ddp_fork must not start more.
-        strategy._start_method, strategy._launcher = "popen", None
-        strategy._configure_launcher()
-    return trainer
-
-
-def check_trainer(config: Config) -> None:
-    make_trainer(config["trainer"], logger=False, enable_checkpointing=False)
+        node = node | {"plugins": [*plugins, {"_target_": PLAIN_ENVIRONMENT}]}
+    # Our ranks are running before the fit begins, so the strategy must not start any more.
+    strategy = node.get("strategy")
+    if isinstance(strategy, str):
+        node = node | {"strategy": re.sub("^ddp_(spawn|fork|notebook)", "ddp", strategy)}
+    elif isinstance(strategy, dict) and "start_method" in strategy:
+        node = node | {"strategy": strategy | {"start_method": "popen"}}
+    return make("trainer", node, Trainer, profiler=NoProfiler(), **ours)

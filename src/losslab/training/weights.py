@@ -1,29 +1,27 @@
-"""A run's saved weights, into a model."""
+"""Loads a run's saved weights into a model."""
 
 import copy
 from pathlib import Path
-from typing import Any
 
 from hydra.utils import instantiate
 from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.plugins.io import AsyncCheckpointIO, CheckpointIO
 from pytorch_lightning.utilities.model_helpers import is_overridden
 
-from losslab.config import Config
+from losslab.config import RunConfig
 from losslab.config.settings import plugins_of
 from losslab.errors import Failure, require
-from losslab.lightning_patches.evaluation import share_evaluation
 from losslab.lightning_patches.sharded import is_sharded, load_sharded_weights
 from losslab.models.supervised import Supervised
-from losslab.runs.checkpoint_files import read_checkpoint
+from losslab.runs.checkpoint_files import Checkpoint, read_checkpoint
 from losslab.runs.folder import Run
 from losslab.training.build import build_model
 
 COMPILED = "_orig_mod."
 
 
-def open_checkpoint(run: Run, path: Path) -> dict[str, Any]:
-    """Through the run's checkpoint plugin, if it was written by one."""
+def open_checkpoint(run: Run, path: Path) -> Checkpoint:
+    """Reads one of the run's checkpoints, through its checkpoint plugin if it has one."""
     for plugin in instantiate(plugins_of(run.config()["trainer"]), _convert_="all"):
         inner = plugin.checkpoint_io if isinstance(plugin, AsyncCheckpointIO) else plugin
         if isinstance(inner, CheckpointIO):
@@ -31,16 +29,16 @@ def open_checkpoint(run: Run, path: Path) -> dict[str, Any]:
     return read_checkpoint(path)
 
 
-def builds_late(model: LightningModule) -> bool:
-    """Whether it may make layers only once a Trainer has called its hooks."""
+def may_add_layers(model: LightningModule) -> bool:
+    """Whether the model has a hook that may make more layers once a Trainer calls it."""
     return is_overridden("setup", model) or is_overridden("configure_model", model)
 
 
-def load_weights(model: LightningModule, checkpoint: dict[str, Any], path: Path) -> None:
+def load_weights(model: LightningModule, checkpoint: Checkpoint, path: Path) -> None:
     model.on_load_checkpoint(checkpoint)
     # `torch.compile` wraps a layer and renames its weights, and a module may do so in one stage only.
     own = {name.replace(COMPILED, ""): name for name in model.state_dict()}
-    weights = copy.copy(checkpoint["state_dict"])  # with the layers' versions, which it carries
+    weights = copy.copy(checkpoint["state_dict"])  # `dict()` would drop the layers' versions.
     for name in list(weights):
         weights[own.get(name.replace(COMPILED, ""), name)] = weights.pop(name)
     try:
@@ -50,8 +48,8 @@ def load_weights(model: LightningModule, checkpoint: dict[str, Any], path: Path)
         raise Failure(f"{path} does not fit the model: {first_reason}") from error
 
 
-def load_into_ranks(trainer: Trainer, checkpoint: dict[str, Any] | None, path: Path) -> None:
-    """Rank 0's checkpoint, as other machines may not see the file."""
+def load_on_all_ranks(trainer: Trainer, checkpoint: Checkpoint | None, path: Path) -> None:
+    """Loads rank 0's checkpoint on every rank, as other machines may not see the file."""
     weights = checkpoint and {k: v for k, v in checkpoint.items() if k != "optimizer_states"}
     weights = trainer.strategy.broadcast(weights)
     assert weights
@@ -62,29 +60,27 @@ def load_into_ranks(trainer: Trainer, checkpoint: dict[str, Any] | None, path: P
         load_weights(trainer.lightning_module, weights, path)
 
 
-class BestWeights(Callback):
-    """Loads them after `setup` and `configure_model`, which may build the layers anew."""
+class LoadBestWeights(Callback):
+    """Loads best.ckpt after `setup` and `configure_model`, which may build the layers anew."""
 
-    def __init__(self, run: Run, reads: bool = True) -> None:
-        self.checkpoint, self.path = open_checkpoint(run, run.best) if reads else None, run.best
-
-    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        share_evaluation(trainer, pl_module)
+    def __init__(self, run: Run, is_rank_zero: bool) -> None:
+        self.path = run.best
+        self.checkpoint = open_checkpoint(run, run.best) if is_rank_zero else None
 
     def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        load_into_ranks(trainer, self.checkpoint, self.path)
+        load_on_all_ranks(trainer, self.checkpoint, self.path)
 
     on_validation_start = on_test_start
 
 
-def load_model(run: Run, config: Config) -> LightningModule:
-    """The run's one model with its best weights, in evaluation mode and with no Trainer."""
+def load_model(run: Run, config: RunConfig) -> LightningModule:
+    """The run's model with its best weights, in evaluation mode and with no Trainer."""
     model, checkpoint = build_model(config, run.data_info()), open_checkpoint(run, run.best)
-    many = isinstance(model, Supervised) and model.is_ensemble
-    require(not many, f"{run.path} holds many replicas of a model, and this verb needs one")
-    if builds_late(model) and checkpoint["state_dict"].keys() - model.state_dict().keys():
+    is_ensemble = isinstance(model, Supervised) and model.is_ensemble
+    require(not is_ensemble, f"{run.path} holds many replicas of a model, and this verb needs one")
+    if may_add_layers(model) and checkpoint["state_dict"].keys() - model.state_dict().keys():
         model.configure_model()
-    if builds_late(model) and checkpoint["state_dict"].keys() - model.state_dict().keys():
+    if may_add_layers(model) and checkpoint["state_dict"].keys() - model.state_dict().keys():
         try:
             model.setup("fit")
         except (AttributeError, RuntimeError) as error:

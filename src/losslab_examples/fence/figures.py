@@ -21,6 +21,8 @@ FIELD: dict[str, Any] = {"cmap": "PuOr", "vmin": -1, "vmax": 1}
 
 
 class FenceFigures(HistoryReader):
+    needs_every_step = False
+
     def __init__(self) -> None:
         self.curves: dict[str, Tensor] = {}  # split -> each replica's loss: (epochs, replicas)
 
@@ -73,8 +75,8 @@ def losses_on(module: LightningModule, x: Tensor, y: Tensor) -> Tensor:
 def fence_figure(data: FenceData, field: Tensor, rows: list[Row], title: str) -> Any:
     def show(axes: Any, values: Tensor, name: str, **colours: Any) -> Any:
         axes.set(title=name, xlabel="a", ylabel="b")
-        picture = values.view(SIDE, SIDE).T.numpy()  # b changes fastest in the flat grid
-        return axes.imshow(picture, origin="lower", extent=(0, 1, 0, 1), **colours)
+        image = values.view(SIDE, SIDE).T.numpy()  # b changes fastest in the flat grid
+        return axes.imshow(image, origin="lower", extent=(0, 1, 0, 1), **colours)
 
     figure = new_figure(9, 11.5, title)
     (true, estimated), (train, val), (curves, error) = figure.subplots(3, 2)

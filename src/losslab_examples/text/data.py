@@ -1,3 +1,5 @@
+"""A text file as windows of characters."""
+
 import hashlib
 from pathlib import Path
 from typing import Any
@@ -8,6 +10,7 @@ from pytorch_lightning import LightningDataModule
 from torch import Tensor
 
 from losslab.data.batches import Batch, Samples, batches
+from losslab.data.info import DataInfo
 from losslab.errors import Failure, require
 
 MAX_MEGABYTES = 500
@@ -29,7 +32,7 @@ def read_text(path: Path) -> str:
 
 
 class Windows(Samples):
-    """Stretches of the text, and each again one character later."""
+    """Windows of the text as inputs, and the same windows one character later as targets."""
 
     def __init__(self, tokens: Tensor, context: int, stride: int) -> None:
         windows = tokens.unfold(0, context + 1, stride)  # a view: (windows, context + 1)
@@ -41,7 +44,7 @@ class Windows(Samples):
 
 
 class TextData(LightningDataModule):
-    """One file. Its last tenth is for validation."""
+    """The characters of one text file. Its last tenth is for validation."""
 
     def __init__(self, file: str, context: int = 64, batch_size: int = 12) -> None:
         super().__init__()
@@ -62,6 +65,9 @@ class TextData(LightningDataModule):
         self.train, self.val = tokens.tensor_split([len(tokens) * 9 // 10])
         self.input_shape, self.batch_size = [context], batch_size
         self.fingerprint = hashlib.sha256(codes.data).hexdigest()
+
+    def losslab_info(self) -> DataInfo:
+        return DataInfo(self.input_shape, self.classes, fingerprint=self.fingerprint)
 
     def train_dataloader(self) -> Any:
         windows = Windows(self.train, self.input_shape[0], 1 + len(self.train) // MAX_WINDOWS)

@@ -3,6 +3,6 @@
 from losslab.errors import UsageError, missing_extra
 
 try:
-    import optuna.storages.journal  # noqa: F401  (which older releases lack)
+    import optuna.storages.journal  # noqa: F401  (Older releases of Optuna lack this module.)
 except ImportError as error:
     raise UsageError(missing_extra("optuna")) from error

@@ -37,7 +37,7 @@ def conclude(sweep: Sweep) -> None:
     log.info("saved %s", sweep.search_chart)
 
     fixed = study.user_attrs["fixed"]
-    # Another config than ours may set more than the search, so it stays, and runs once.
+    # A user's own search config may set other keys too, so it stays in the command, as one run.
     fixed = (
         [each for each in fixed if each != "search=optuna"]
         if "search=optuna" in fixed
@@ -46,7 +46,6 @@ def conclude(sweep: Sweep) -> None:
     chosen = [f"{key}={value}" for key, value in best.params.items()]
     command = shlex.join([program(), "train", *sweep.plan().options, *fixed, *chosen])
     pruned = sum(point.pruned for point in points)
-    print(
-        f"\nBest of {len(trials)} trials, {pruned} of them pruned: number {best.number}, with {printable(metric)} {best.value:.4g}"
-    )
+    winner = f"number {best.number}, with {printable(metric)} {best.value:.4g}"
+    print(f"\nBest of {len(trials)} trials, {pruned} of them pruned: {winner}")
     print(printable(command), flush=True)

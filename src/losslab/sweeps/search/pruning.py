@@ -15,7 +15,9 @@ from losslab.sweeps.search.study import build, open_study, reopen_trial
 
 
 class Pruning(HistoryReader):
-    """The pruner's step is the count of validations, and its value the best score so far."""
+    """Tells the pruner the best score so far, after each validation."""
+
+    needs_every_step = False
 
     def __init__(self, sweep: Sweep, number: int, pruner: DictConfig) -> None:
         self.study, self.number = open_study(sweep, pruner=build("pruner", pruner)), number
@@ -25,7 +27,7 @@ class Pruning(HistoryReader):
         return sum(self.history.monitor.metric in row for row in self.history.rows)
 
     def is_pruned(self) -> bool:
-        """The verdict is kept, because a pruner that is asked again after a kill gives another."""
+        """Reads the stored verdict. A pruner that is asked again after a kill may give another."""
         return self.validations() >= self.trial.user_attrs.get("pruned_at", math.inf)
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
@@ -42,4 +44,4 @@ class Pruning(HistoryReader):
             self.trial.set_user_attr("pruned_at", count)
         if self.is_pruned():
             for checkpoints in callbacks_of(trainer, Checkpoints):
-                checkpoints.ending = Pruned()
+                checkpoints.save_and_stop(Pruned())

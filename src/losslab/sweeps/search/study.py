@@ -1,4 +1,4 @@
-"""The study in a sweep's folder. It is a journal file, which processes can share, also over NFS."""
+"""Opens a search's Optuna study: a journal file that processes can share, even over NFS."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ from losslab.errors import UsageError
 from losslab.sweeps.folder import Sweep
 
 NAME = "search"
-STALE_LOCK = 10  # seconds, after which a killed process's lock on the file is broken
+STALE_LOCK = 10  # After this many seconds, the lock of a killed process is broken.
 
 optuna.logging.set_verbosity(optuna.logging.WARNING)
 
@@ -25,7 +25,7 @@ def open_study(sweep: Sweep, **options: Any) -> optuna.Study:
 
 
 def reopen_trial(study: optuna.Study, number: int) -> optuna.Trial:
-    return optuna.Trial(study, number)  # with one study in the file, a trial's id is its number
+    return optuna.Trial(study, number)  # With one study in the file, a trial's id is its number.
 
 
 def build(key: str, node: DictConfig, **options: Any) -> Any:

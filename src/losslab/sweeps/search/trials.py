@@ -1,7 +1,6 @@
 """Asks the study for settings, has Hydra's launcher run them, and tells the study how they did."""
 
 import math
-import re
 
 import optuna
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -11,7 +10,7 @@ from optuna.trial import TrialState
 
 from losslab.curves.history import Monitor
 from losslab.curves.names import STAGES, words
-from losslab.errors import UsageError, require
+from losslab.errors import IgnoredOverride, UsageError, require
 from losslab.process.environment import is_one_of_several
 from losslab.runs.folder import Run
 from losslab.sweeps.folder import Sweep
@@ -27,7 +26,7 @@ def search(sweeper: Sweeper, arguments: list[str]) -> None:
     check_settings(settings, monitor)
     parser = OverridesParser.create(sweeper.hydra_context.config_loader)
     lines = [f"{key}={value}" for key, value in (settings.params or {}).items()]
-    # The command line's come last, and so replace the config's.
+    # The command line's overrides come last, and so replace those of the search's file.
     overrides = {each.key_or_group: each for each in parser.parse_overrides([*lines, *arguments])}
     swept = [each for each in overrides.values() if each.is_sweep_override()]
     fixed = [str(each.input_line) for each in overrides.values() if each not in swept]
@@ -42,7 +41,12 @@ def search(sweeper: Sweeper, arguments: list[str]) -> None:
         jobs = [[*fixed, *(f"{key}={trial.params[key]}" for key in space)] for trial in trials]
         sweeper.validate_batch_is_legal(jobs)
         for trial, job in zip(trials, sweeper.launcher.launch(jobs, numbers[0]), strict=True):
-            _ = job.return_value  # raises what ends the whole sweep
+            # Reading the value raises any error that ends the whole sweep.
+            if isinstance(job.return_value, IgnoredOverride):
+                raise UsageError(
+                    f"{job.return_value}. Take that key out of the search's file. To search only "
+                    "the command line's keys, add hydra.sweeper.params=null"
+                )
             assert job.hydra_cfg
             tell(study, trial, Run(job.hydra_cfg.hydra.runtime.output_dir), monitor)
 
@@ -69,7 +73,7 @@ def check_settings(settings: DictConfig, monitor: Monitor) -> None:
 
 
 def next_trials(study: optuna.Study, settings: DictConfig) -> list[int]:
-    """Those that a kill cut off come first."""
+    """The numbers of the trials to run next. Those that were interrupted come first."""
     trials = study.get_trials(deepcopy=False)
     unfinished = [trial.number for trial in trials if trial.state == TrialState.RUNNING]
     return unfinished or list(range(len(trials), settings.n_trials)[: settings.n_jobs])
@@ -84,22 +88,17 @@ def ask(
     is_new = number == len(study.get_trials(deepcopy=False))
     trial = study.ask() if is_new else reopen_trial(study, number)
     for suggest in space.values():
-        suggest(trial)  # which keeps a value that the trial has already
+        suggest(trial)  # A trial that has a value already keeps it.
     return trial
 
 
 def tell(study: optuna.Study, trial: optuna.Trial, run: Run, monitor: Monitor) -> None:
-    """A trial that failed gets the worst score, so that the sampler keeps away from it."""
+    """Gives the study a trial's score. A failure scores the worst, so the sampler avoids it."""
     result = run.result()
     score = result["metrics"].get(monitor.metric)
-    for key in trial.params:  # every other trial would fail alike
-        if re.match(rf"\+*{re.escape(key.lstrip('+'))}=.* has no effect", result["error"] or ""):
-            raise UsageError(
-                "take that key out of the search's file. To search only the command line's keys, add hydra.sweeper.params=null"
-            )
     if result["status"] == "pruned":
         study.tell(trial, state=TrialState.PRUNED)
-    elif score is None or result["status"] not in ("finished", "interrupted"):  # by `max_time`
+    elif score is None or result["status"] not in ("finished", "interrupted"):
         study.tell(trial, math.inf if monitor.mode == "min" else -math.inf)
     else:
         study.tell(trial, score)
