@@ -1,3 +1,5 @@
+"""Tests of what loss.png shows."""
+
 import math
 
 import pytest
@@ -35,7 +37,7 @@ def test_a_wide_positive_range_gets_a_log_axis(losses, scale):
     assert loss_figure(history(losses), "").axes[0].get_yscale() == scale
 
 
-def test_accuracy_and_a_changing_rate_get_panels():
+def test_accuracy_and_a_changing_learning_rate_get_panels():
     figure = loss_figure(history([2, 1], **{"val/acc": [0.5, 0.6], "lr": [0.1, 0.05]}), "")
     assert [axes.get_ylabel() for axes in figure.axes] == ["loss", "accuracy", "learning rate"]
 
@@ -85,10 +87,10 @@ def test_a_gans_losses_and_every_validation_loader_are_drawn():
     assert labels(figure.axes[0]) == ["val_loss/dataloader_idx_1", "train", "validation"]
 
 
-def test_the_monitored_metric_and_each_groups_rate_are_drawn():
+def test_the_monitored_metric_and_each_groups_learning_rate_are_drawn():
     rows = history([2, 1], **{"val/f1": [0.5, 0.6], "lr/group1": [0.01, 0.01]})
-    _, monitored, rates = loss_figure(rows, "", Monitor("val/f1", "max")).axes
-    assert monitored.get_ylabel() == "val/f1" and labels(rates) == ["group 0", "group 1"]
+    _, monitored, lr_panel = loss_figure(rows, "", Monitor("val/f1", "max")).axes
+    assert monitored.get_ylabel() == "val/f1" and labels(lr_panel) == ["group 0", "group 1"]
 
 
 def test_a_name_in_a_script_that_no_font_has_is_spelt_in_latin_letters(monkeypatch):

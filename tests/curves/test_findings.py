@@ -1,9 +1,11 @@
+"""Tests that each shape of loss curve gets the right findings."""
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from losslab.curves.findings import diagnose, too_short
+from losslab.curves.findings import diagnose, is_too_short, too_short
 
 
 def kinds(train, val, accuracy=None):
@@ -14,7 +16,7 @@ def kinds(train, val, accuracy=None):
 
 
 def shapes(epochs):
-    """Name -> (train, validation, the findings that it should get)."""
+    """Example curves by name, each as (train loss, validation loss, expected findings)."""
     t, zigzag = np.linspace(0, 1, epochs), (-1) ** np.arange(epochs)
     fall = 0.3 + 2 * np.exp(-9 * t)
     drops = np.select([t < 0.4, t < 0.7], [fall + 0.5, fall + 0.1], fall)
@@ -22,7 +24,7 @@ def shapes(epochs):
         "healthy": (fall, fall + 0.05, []),
         "an open gap": (fall - 0.25, fall + 0.5, []),
         "dropout": (fall + 0.2, fall, []),
-        "cuts in the rate": (drops, drops + 0.05, []),
+        "learning rate cuts": (drops, drops + 0.05, []),
         "one spike": (fall, fall + (np.arange(epochs) == epochs - 2), []),
         "overfitting": (fall - 0.2 * t, fall + t**2, ["overfitting"]),
         "oscillating": (fall, fall + 0.3 + 0.2 * zigzag, ["oscillating"]),
@@ -39,18 +41,20 @@ def shapes(epochs):
     shift=st.sampled_from([0, -3]),
     seed=st.integers(0, 99),
 )
-def test_a_shape_is_read_alike_at_any_length_scale_and_sign(name, epochs, scale, shift, seed):
+def test_a_shape_gets_the_same_findings_at_any_length_scale_and_sign(
+    name, epochs, scale, shift, seed
+):
     train, val, expected = shapes(epochs)[name]
     noise = np.random.default_rng(seed).normal(0, 0.004, (2, epochs))
     assert kinds(*(np.array([train, val]) + noise + shift) * scale) == expected
 
 
-def test_underfitting_is_told_from_converging_at_once():
+def test_underfitting_is_distinguished_from_converging_in_the_first_epoch():
     slow = 2.1 + 0.2 * np.exp(-np.arange(30) / 3)
     flat = np.full(30, 0.05)
     assert kinds(slow, slow) == kinds(flat, flat, accuracy=0.1) == ["underfitting"]
     assert kinds(slow, slow, accuracy=0.99) == kinds(flat, flat, accuracy=99) == []
-    assert kinds(flat, flat) == ["underfitting"]  # it never moved
+    assert kinds(flat, flat) == ["underfitting"]  # The loss never moved.
 
 
 @pytest.mark.parametrize(
@@ -66,7 +70,8 @@ def test_underfitting_is_told_from_converging_at_once():
             [0.08, 0.06, 0.055, 0.06, 0.07, 0.056, 0.075, 0.06, 0.08, 0.066],
             ["overfitting"],
         ),
-        (np.minimum(np.arange(40) / 25, 1) + 0.8 ** np.arange(40), None, []),  # a ramped penalty
+        # This loss rises because a penalty is ramped up, which is not divergence.
+        (np.minimum(np.arange(40) / 25, 1) + 0.8 ** np.arange(40), None, []),
         (
             np.linspace(1, 0.3, 30) * np.where(np.arange(30) % 2, 1.5, 0.5),
             0.3 + 0.7 ** np.arange(30),
@@ -85,7 +90,7 @@ def test_a_noisy_rise_over_fifty_epochs_is_overfitting_and_noise_alone_seldom_is
     assert sum("overfitting" in kinds(train, level * each) for each in noises) <= 10
 
 
-def test_overfitting_names_the_turn():
+def test_overfitting_names_the_epoch_of_the_lowest_validation_loss():
     rows = [
         {"epoch": e, "train/loss": 1 / (e + 1), "val/loss": 1 + abs(e - 6) / 9} for e in range(20)
     ]
@@ -94,10 +99,19 @@ def test_overfitting_names_the_turn():
 
 
 def test_a_short_history_says_so_but_can_diverge():
-    assert "too short" in too_short([{"epoch": 0, "train/loss": 1.0}])
+    assert "Only 1 epoch so far" in too_short([{"epoch": 0, "train/loss": 1.0}])
     assert kinds([3, 2, 1], [1, 2, 3]) == []
     assert kinds([1, np.nan], [1, 1]) == ["diverged"]
-    assert kinds([3, 2, 1], [3, np.nan, 1]) == []  # it came back
+    assert kinds([3, 2, 1], [3, np.nan, 1]) == []  # The loss recovered.
+
+
+@pytest.mark.parametrize(
+    ("epochs", "validations", "expected"),
+    [(3, 3, True), (3, 0, True), (4, 0, False), (7, 7, True), (20, 7, True), (8, 8, False)],
+)
+def test_a_history_is_too_short_with_few_rows_or_few_validations(epochs, validations, expected):
+    rows = [{"epoch": e} | ({"val/loss": 1.0} if e < validations else {}) for e in range(epochs)]
+    assert is_too_short(rows) == expected
 
 
 @given(st.lists(st.tuples(st.floats(width=32), st.floats(width=32)), max_size=30))
@@ -107,9 +121,9 @@ def test_any_numbers_get_an_answer(pairs):
 
 
 @pytest.mark.parametrize(
-    ("every", "noise", "least"), [(1, 0, 0.97), (20, 0, 0.95), (1, 0.01, 0.95)]
+    ("every", "noise", "min_f1"), [(1, 0, 0.97), (20, 0, 0.95), (1, 0.01, 0.95)]
 )
-def test_overfitting_agrees_with_published_labels(real_data, every, noise, least):
+def test_overfitting_agrees_with_published_labels(real_data, every, noise, min_f1):
     data = np.load(real_data("overfitguard_simulated.npz"))
     random, truth = np.random.default_rng(0), data["overfit"].astype(bool)
     curves = [data[name][:, ::every] for name in ("train_loss", "val_loss")]
@@ -118,4 +132,4 @@ def test_overfitting_agrees_with_published_labels(real_data, every, noise, least
     scores = [
         2 * (a & b).sum() / (a.sum() + b.sum()) for a, b in ((found, truth), (~found, ~truth))
     ]
-    assert np.mean(scores) >= least
+    assert np.mean(scores) >= min_f1

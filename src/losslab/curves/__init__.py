@@ -1,1 +1,1 @@
-"""Pure functions over numbers. Nothing here imports torch or Lightning."""
+"""A run's history, its diagnosis and its loss chart. Nothing here imports torch or Lightning."""

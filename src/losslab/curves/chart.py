@@ -1,4 +1,4 @@
-"""loss.png."""
+"""Draws loss.png: the loss, accuracy and learning rate, with the findings as a caption."""
 
 import re
 import textwrap
@@ -22,11 +22,11 @@ from losslab.curves.style import (
     new_figure,
 )
 
-LOSS_HEIGHT, METRIC_HEIGHT, RATES_HEIGHT = 3.6, 1.7, 1.4  # of the panels, in inches
-MAX_MARKED = 40  # a line with more points has no markers
+LOSS_HEIGHT, METRIC_HEIGHT, LR_HEIGHT = 3.6, 1.7, 1.4  # Panel heights are in inches.
+MAX_MARKERS = 40  # A line with more points than this gets no markers, which would overlap.
 MAX_OTHER_LOSSES = 6
 OTHER_LINES: list[Any] = [":", "-.", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 4)), "--", "-"]
-OTHER_TRAIN = ["#d62728", "#f08a24", "#7a1212"]  # reds, and blues for validation
+OTHER_TRAIN = ["#d62728", "#f08a24", "#7a1212"]  # Train is in reds, and validation in blues.
 OTHER_VAL = ["#3d9be0", "#12306b", "#17a2a8"]
 
 
@@ -37,18 +37,18 @@ def loss_figure(
     steps: Sequence[tuple[int, float]] = (),
     axis: Axis = "epoch",
 ) -> Figure:
-    """With fewer than two rows, the loss of each of `steps` is shown in their place."""
+    """The chart of a history. With under two rows, it plots the (step, loss) pairs in `steps`."""
     monitor = monitor or Monitor()
     names = list(dict.fromkeys(name for row in rows for name in row))
-    rates = [name for name in names if name == "lr" or name.startswith(OTHER_LR_PREFIX)]
+    lr_names = [name for name in names if name == "lr" or name.startswith(OTHER_LR_PREFIX)]
     by_step = len(rows) < 2 and bool(steps)
     has_accuracy = len(rows) > 1 and ("train/acc" in names or "val/acc" in names)
     has_monitor = len(rows) > 1 and monitor.metric in names and not is_drawn(rows, monitor.metric)
-    has_rates = len(rows) > 1 and len({row[k] for row in rows for k in rates if k in row}) > 1
+    lr_varies = len(rows) > 1 and len({row[k] for row in rows for k in lr_names if k in row}) > 1
     wanted = [
         (has_accuracy, METRIC_HEIGHT),
         (has_monitor, METRIC_HEIGHT),
-        (has_rates, RATES_HEIGHT),
+        (lr_varies, LR_HEIGHT),
     ]
     heights = [LOSS_HEIGHT, *(height for shown, height in wanted if shown)]
     figure, panels = captioned_panels(title, heights, caption_lines(rows, axis))
@@ -65,8 +65,8 @@ def loss_figure(
         style = VAL if is_validation(monitor.metric) else TRAIN
         draw_line(others[0], rows, monitor.metric, axis, style)
         finish_axes(others[0], axis, literal(monitor.metric, 20), may_log=False)
-    if has_rates:
-        draw_rates(others[-1], rows, rates, axis)
+    if lr_varies:
+        draw_learning_rates(others[-1], rows, lr_names, axis)
     if not by_step:
         mark_best(panels, rows, monitor, axis)
     legend_above(loss, columns=3)
@@ -78,7 +78,7 @@ def loss_figure(
 def captioned_panels(
     title: str, heights: list[float], caption: list[str]
 ) -> tuple[Figure, list[Axes]]:
-    """Panels above one another, and the caption's lines below them."""
+    """A figure of vertically stacked panels, with the caption below them."""
     caption_height = 0.1 + 0.2 * len(caption)
     height = sum(heights) + 0.9 + caption_height
     figure = new_figure(8, height, title)
@@ -90,18 +90,18 @@ def captioned_panels(
 
 
 def same_curve(rows: list[Row], one: str, other: str) -> bool:
-    # Compared as text, so that NaN equals NaN.
+    # The values are compared as text, so that NaN equals NaN.
     return all(repr(row.get(one)) == repr(row.get(other)) for row in rows)
 
 
 def is_drawn(rows: list[Row], name: str) -> bool:
-    """As a loss or an accuracy, maybe under the usual name for it."""
+    """Whether this column has the same values as a main loss or accuracy, which are drawn."""
     usual = ("train/loss", "val/loss", "train/acc", "val/acc")
     return any(same_curve(rows, name, each) for each in usual)
 
 
 def other_losses(rows: list[Row], names: list[str]) -> list[str]:
-    """The other validation loaders' loss, and all losses of a stage with no main one, as in a GAN."""
+    """The extra losses to draw: further validation loaders', and a stage's with no main loss."""
 
     def belongs(name: str) -> bool:
         main_loss = "val/loss" if is_validation(name) else "train/loss"
@@ -113,14 +113,15 @@ def other_losses(rows: list[Row], names: list[str]) -> list[str]:
 
 
 def draw_line(axes: Axes, rows: list[Row], name: str, axis: Axis, style: dict[str, Any]) -> None:
-    places, values = series(rows, name, axis)
-    if len(places):
+    xs, values = series(rows, name, axis)
+    if len(xs):
         shape = "s" if is_validation(name) else "o"
-        marker = shape if np.isfinite(values).sum() <= MAX_MARKED else ""
-        axes.plot(places, drawable(values), marker=marker, markersize=3.5, **style)
+        marker = shape if np.isfinite(values).sum() <= MAX_MARKERS else ""
+        axes.plot(xs, drawable(values), marker=marker, markersize=3.5, **style)
 
 
 def draw_pair(axes: Axes, rows: list[Row], metric: str, axis: Axis = "epoch") -> None:
+    """Draws the train and validation curves of `metric`, which is "loss" or "acc"."""
     draw_line(axes, rows, f"train/{metric}", axis, TRAIN)
     draw_line(axes, rows, f"val/{metric}", axis, VAL)
     finish_axes(axes, axis, "accuracy" if metric == "acc" else metric, may_log=metric == "loss")
@@ -134,17 +135,17 @@ def draw_other_losses(axes: Axes, rows: list[Row], names: list[str], axis: Axis)
         draw_line(axes, rows, name, axis, style)
 
 
-def draw_rates(axes: Axes, rows: list[Row], names: list[str], axis: Axis) -> None:
+def draw_learning_rates(axes: Axes, rows: list[Row], names: list[str], axis: Axis) -> None:
     for index, name in enumerate(names):
         line = "-" if index == 0 else OTHER_LINES[(index - 1) % len(OTHER_LINES)]
         style: dict[str, Any] = {"color": "0.25", "linestyle": line, "label": f"group {index}"}
         if axis == "epoch":
             axes.plot(*series(rows, name), drawstyle="steps-mid", **style)
-        else:  # a row has the rate of the step after the row before
+        else:  # A row holds the learning rate of its first step, so it is drawn at that step.
             starts = [0, *(row["step"] for row in rows[:-1])]
             axes.plot(starts, [row.get(name, np.nan) for row in rows], marker=".", **style)
     finish_axes(axes, axis, "learning rate", may_log=axis == "epoch" or len(names) > 1)
-    axes.set_ylabel("learning rate")  # the panel is too low for "(log scale)"
+    axes.set_ylabel("learning rate")  # The panel is too short to fit "(log scale)" as well.
     if 1 < len(names) <= 1 + len(OTHER_LINES):
         legend_above(axes, columns=len(names))
 
@@ -152,7 +153,7 @@ def draw_rates(axes: Axes, rows: list[Row], names: list[str], axis: Axis) -> Non
 def draw_steps(axes: Axes, steps: Sequence[tuple[int, float]], rows: list[Row], axis: Axis) -> None:
     numbers, losses = zip(*steps, strict=True)
     style: dict[str, Any] = TRAIN | {"label": "train, by step", "linewidth": 1}
-    marker = "o" if len(steps) <= MAX_MARKED else ""
+    marker = "o" if len(steps) <= MAX_MARKERS else ""
     axes.plot(numbers, drawable(losses), marker=marker, markersize=3.5, **style)
     if rows and "val/loss" in rows[0]:
         row = rows[0]

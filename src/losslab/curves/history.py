@@ -1,6 +1,7 @@
-"""A history is a list of rows, each a validation or an epoch that had none.
+"""A run's history, and how its best row is chosen.
 
-A row lacks the keys that were not measured.
+A history is a list of rows: one for each validation, and one for each epoch without a validation.
+A row has keys only for what was measured.
 """
 
 import math
@@ -14,13 +15,13 @@ from losslab.errors import require
 
 Row = dict[str, float]
 Axis = Literal["epoch", "step"]
-COUNTERS = ("epoch", "step", "lr")  # with the other rates, the columns that are not metrics
-OTHER_LR_PREFIX = "lr/group"  # and the parameter group's number, from 1
+COUNTERS = ("epoch", "step", "lr")  # These columns are not metrics.
+OTHER_LR_PREFIX = "lr/group"  # Further parameter groups log lr/group1, lr/group2 and so on.
 
 
 @dataclass
 class Monitor:
-    """What "best" means."""
+    """The metric that picks the best row, and whether it is minimised or maximised."""
 
     metric: str = "val/loss"
     mode: Literal["min", "max"] | None = None
@@ -33,14 +34,14 @@ class Monitor:
             self.mode = "min" if name.endswith("loss") else "max"
 
     def cost(self, row: Row) -> float:
-        """Lower is better. Infinite where the metric is missing or not finite."""
+        """The metric, signed so that lower is better. It is infinite if missing or not finite."""
         value = row.get(self.metric, math.nan)
         if not math.isfinite(value):
             return math.inf
         return value if self.mode == "min" else -value
 
     def improves(self, row: Row, best: Row | None) -> bool:
-        """Until the metric has been measured, the latest sound row is the best."""
+        """Whether `row` beats `best`. Until the metric is measured, any finite row does."""
         if not is_finite(row):
             return False
         return best is None or self.cost(best) == math.inf or self.cost(row) < self.cost(best)
@@ -66,19 +67,19 @@ def metrics_of(row: Row | None) -> Row:
 
 
 def validates_by_step(val_check_interval: object) -> bool:
-    """To Lightning, the float 1.0 is once an epoch and the int 1 is every batch."""
+    """Whether validation is scheduled by steps. Lightning reads 1.0 as an epoch, 1 as a batch."""
     return val_check_interval is not None and repr(val_check_interval) != "1.0"
 
 
 def axis_of(rows: list[Row], val_check_interval: object = None) -> Axis:
-    """What a history is counted in: steps if it was validated by steps."""
-    shared = len({row["epoch"] for row in rows}) < len(rows)
-    by_step = shared or validates_by_step(val_check_interval)
+    """The history's x axis: "step" if the run validated by steps, otherwise "epoch"."""
+    epochs_repeat = len({row["epoch"] for row in rows}) < len(rows)
+    by_step = epochs_repeat or validates_by_step(val_check_interval)
     return "step" if by_step and all("step" in row for row in rows) else "epoch"
 
 
-def when(axis: Axis, place: float) -> str:
-    return f"in epoch {place:g}" if axis == "epoch" else f"at step {place}"
+def when(axis: Axis, x: float) -> str:
+    return f"in epoch {x:g}" if axis == "epoch" else f"at step {x}"
 
 
 def series(rows: list[Row], name: str, axis: Axis = "epoch") -> tuple[np.ndarray, np.ndarray]:

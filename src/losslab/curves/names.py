@@ -1,4 +1,4 @@
-"""The names that people give to losses and accuracies."""
+"""Recognises losses and accuracies under the various names that people log them by."""
 
 import re
 from collections.abc import Iterable
@@ -13,7 +13,7 @@ METRICS = {
 
 
 def normalize_name(name: str) -> str:
-    """What `Val Loss`, `val_loss` and `val/loss` have in common."""
+    """The name in lower case with underscores: `Val Loss` and `val/loss` both give `val_loss`."""
     return re.sub(r"[\s_/.-]+", "_", name.strip().casefold())
 
 
@@ -22,7 +22,7 @@ def words(name: str) -> set[str]:
 
 
 def spellings(stage: str, metric: str, bare: bool) -> list[str]:
-    """Folded, the likeliest first. `bare` allows a name with no stage in it."""
+    """A metric's normalised names, likeliest first. `bare` adds those with no stage in them."""
     names = [f"{word}_{name}" for word in STAGES[stage] for name in METRICS[metric]]
     names += [f"{name}_{word}" for word in STAGES[stage] for name in METRICS[metric]]
     names += METRICS[metric] if bare else ()
@@ -30,7 +30,7 @@ def spellings(stage: str, metric: str, bare: bool) -> list[str]:
 
 
 def usual_names(logged: Row, stage: str) -> Row:
-    """`<stage>/loss` and `<stage>/acc` from what a module logged in that stage, by any name."""
+    """The loss and accuracy among the logged values, renamed `<stage>/loss` and `<stage>/acc`."""
     first_loader = {
         normalize_name(name.removesuffix("/dataloader_idx_0")): value
         for name, value in logged.items()

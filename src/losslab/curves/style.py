@@ -1,4 +1,4 @@
-"""What all figures share. They are made without pyplot, so they need no display."""
+"""Colours, axes and saving for all figures. They avoid pyplot, so they need no display."""
 
 import re
 import warnings
@@ -19,9 +19,9 @@ from losslab.files.atomic import replacing
 
 TRAIN: dict[str, Any] = {"color": "#d62728", "linestyle": "-", "label": "train"}
 VAL: dict[str, Any] = {"color": "#1f5fbf", "linestyle": "--", "label": "validation"}
-LOG_RANGE = 20  # values that span more than this factor get a log axis
-NARROW_LOG_RANGE = 300  # within this factor, the axis also has ticks at 2 and 5
-HUGE = 1e100  # matplotlib's ticks overflow well before floats do
+LOG_RANGE = 20  # Values that span more than this factor get a log axis.
+NARROW_LOG_RANGE = 300  # A log axis that spans less than this factor also has ticks at 2 and 5.
+MAX_DRAWABLE = 1e100  # Larger values are left out, since they overflow matplotlib's ticks.
 
 
 def new_figure(width: float, height: float, title: str) -> Figure:
@@ -31,17 +31,17 @@ def new_figure(width: float, height: float, title: str) -> Figure:
 
 
 def literal(text: str, longest: int = 90) -> str:
-    """A user's text, which matplotlib would read as mathematics between two $."""
+    """A user's text, shortened and with $ escaped, so that matplotlib does not read it as math."""
     if len(text) > longest:
         text = f"{text[: longest // 2]}...{text[3 - longest // 2 :]}"
-    # In Latin letters where no font here has the script, which would give a row of boxes.
+    # A character that no installed font has is transliterated, since it would show as a box.
     drawn = "".join(c if c.isascii() or find_font(c) else anyascii(c) for c in printable(text))
     return drawn.replace("$", r"\$")
 
 
 @cache
 def find_font(character: str) -> bool:
-    """Adds an installed font that has the character to those that matplotlib falls back on."""
+    """Whether an installed font has the character. If so, matplotlib is set to fall back on it."""
     families = rcParams["font.family"]
     in_use = [findfont(FontProperties([family])) for family in families]
     if any(get_font(path).get_char_index(ord(character)) for path in in_use):
@@ -55,12 +55,13 @@ def find_font(character: str) -> bool:
 
 
 def drawable(values: Any) -> np.ndarray:
+    """The values with infinite and huge ones replaced by NaN, which matplotlib draws as a gap."""
     values = np.asarray(values, dtype=float)
-    return np.where(np.abs(values) < HUGE, values, np.nan)
+    return np.where(np.abs(values) < MAX_DRAWABLE, values, np.nan)
 
 
 def wants_log(values: np.ndarray, span: float = LOG_RANGE) -> bool:
-    """A loss that reaches exactly 0 may still use it: the line then leaves by the bottom edge."""
+    """Whether the values suit a log axis. Zeros are allowed: the line runs off the bottom edge."""
     positive = values[values > 0]
     if len(positive) < 2 or (values < 0).any():
         return False
@@ -94,12 +95,12 @@ def legend_above(axes: Axes, columns: int = 4) -> None:
 
 
 def legend_below(figure: Figure, axes: Axes, columns: int) -> None:
-    """One legend for panels that all show what `axes` does."""
+    """Puts the legend of `axes` below the figure, for panels that all show the same lines."""
     handles, labels = axes.get_legend_handles_labels()
     figure.legend(handles, labels, loc="outside lower center", ncols=columns, frameon=False)
 
 
 def save_figure(figure: Figure, path: Path) -> None:
     with replacing(path) as file, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # a name in a script the font lacks
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # A font may lack a name's script.
         figure.savefig(file, format="png", dpi=100)

@@ -1,1 +1,1 @@
-"""Reading and writing files, whatever they hold."""
+"""Safe file output: atomic writes, and CSV that a spreadsheet will not run as formulas."""

@@ -1,4 +1,4 @@
-"""Writes that leave the old file or the new one, whenever the process dies."""
+"""Atomic writes: a process that is killed leaves the old file or the new one, never half of one."""
 
 import os
 from collections.abc import Iterator
@@ -11,7 +11,9 @@ from losslab.errors import Failure
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    partial = path.with_name(f".{path.name}.partial")  # a sibling, so that the rename is atomic
+    """Opens a temporary file that replaces `path` if the `with` block succeeds."""
+    # The temporary file is in the same folder, since a rename is atomic only on one file system.
+    partial = path.with_name(f".{path.name}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("wb") as file:
@@ -39,5 +41,5 @@ def append_text(path: Path, text: str) -> None:
             file.flush()
             os.fsync(file.fileno())
     except OSError as error:
-        os.truncate(path, size)  # a full disk can take half a line
+        os.truncate(path, size)  # A full disk may have accepted only part of the text.
         raise Failure(f"cannot write {path}: {error.strerror}") from error

@@ -1,11 +1,11 @@
-"""CSV in which text stays text."""
+"""Formats rows as CSV, escaping text that a spreadsheet would run as a formula."""
 
 import csv
 import io
 import re
 from collections.abc import Iterable
 
-FORMULA = ("=", "+", "-", "@", "\t", "\r")
+FORMULA_PREFIXES = ("=", "+", "-", "@", "\t", "\r")
 NUMERIC = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?", re.IGNORECASE)
 
 
@@ -16,7 +16,7 @@ def csv_text(rows: Iterable[Iterable[object]]) -> str:
 
 
 def escaped(cell: object) -> object:
-    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
-    if isinstance(cell, str) and cell.startswith(FORMULA) and not NUMERIC.fullmatch(cell):
+    """The cell, with an apostrophe in front if a spreadsheet would run it as a formula."""
+    if isinstance(cell, str) and cell.startswith(FORMULA_PREFIXES) and not NUMERIC.fullmatch(cell):
         return f"'{cell}"
     return cell
