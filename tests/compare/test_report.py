@@ -1,3 +1,5 @@
+"""Tests of `losslab report`, on our own runs and on other programs' logs."""
+
 import csv
 import json
 import statistics
@@ -20,18 +22,23 @@ EXPECTED = [
 FILES = {
     "keras": "epoch,loss,val_loss\n0,1.5,1.25\n1,0.5,0.75\n",
     "long form": "epoch,Split,loss\n0,train,2\n0,train,1\n0,val,1.25\n1,train,0.5\n1,val,0.75\n",
-    "names and values": "step,tag,value\n0,Loss/train,1.5\n0,Loss/val,1.25\n1,Loss/train,0.5\n1,Loss/val,0.75\n",
-    "parts of a loss": "epoch,train/a_loss,train/b_loss,val/a_loss,val/b_loss\n0,1,0.5,1,0.25\n1,0.25,0.25,0.5,0.25\n",
+    "names and values": "step,tag,value\n0,Loss/train,1.5\n0,Loss/val,1.25\n"
+    "1,Loss/train,0.5\n1,Loss/val,0.75\n",
+    "parts of a loss": "epoch,train/a_loss,train/b_loss,val/a_loss,val/b_loss\n"
+    "0,1,0.5,1,0.25\n1,0.25,0.25,0.5,0.25\n",
     "resumed": "epoch,loss,val_loss\n0,1.5,1.25\n1,9,9\n2,9,9\n1,0.5,0.75\n",
-    "hugging face": "loss,epoch,step,eval_loss,train_loss\n1.5,0,9,,\n,0,9,1.25,\n0.5,1,18,,\n,1,18,0.75,\n,1,18,,1\n",
+    "hugging face": "loss,epoch,step,eval_loss,train_loss\n1.5,0,9,,\n,0,9,1.25,\n"
+    "0.5,1,18,,\n,1,18,0.75,\n,1,18,,1\n",
     "w&b": "Step,a - loss,a - loss__MIN,a - val_loss\n0,1.5,9,1.25\n1,0.5,9,0.75\n",
     "no epoch": "loss,val_loss\n1.5,1.25\n0.5,0.75\n",
     "lightning": "epoch,step,train_loss,val_loss,test_loss\n0,4,2,,\n0,9,1,,\n0,9,,1.25,\n"
     "1,19,0.5,,\n1,19,,0.75,\n2,20,,,0.1\n",
     "lightning by step and epoch": "epoch,step,train/loss_step,train/loss_epoch,val/loss\n"
     "0,4,9,,\n0,9,,,1.25\n0,9,,1.5,\n1,19,,,0.75\n1,19,,0.5,\n",
-    "european": "\ufeffMy run, loss;;\r\n;;\r\nEpoch;Loss;Val Loss\r\n0;1,500;1,25\r\n\r\n1;0,5;0,75\r\n",
-    "tabs, sorted, with a total": "epoch\tLOSS\tval_loss\n1\t0.5\t0.75\n0\t1.5\t1.25\nTotal\t2\t2\n",
+    "european": "\ufeffMy run, loss;;\r\n;;\r\nEpoch;Loss;Val Loss\r\n"
+    "0;1,500;1,25\r\n\r\n1;0,5;0,75\r\n",
+    "tabs, sorted, with a total": "epoch\tLOSS\tval_loss\n1\t0.5\t0.75\n0\t1.5\t1.25\n"
+    "Total\t2\t2\n",
 }
 
 
@@ -177,7 +184,7 @@ def test_a_sweep_ends_in_a_ranking_with_seeds_grouped(cli):
     assert "already holds" in cli(f"train -m {TOY} seed=5 hydra.sweep.dir=sweep", status=2).err
 
 
-def test_a_groups_option_stands_for_the_settings_that_it_brings(cli):
+def test_a_config_groups_choice_is_shown_in_place_of_its_settings(cli):
     cli(f"train -m {TOY} debug=one_batch scheduler=none,plateau hydra.sweep.dir=sweep")
     rows = summary("sweep")
     assert list(rows[0])[:3] == ["rank", "scheduler", "n"]
@@ -219,7 +226,8 @@ def test_an_unreadable_run_is_named_and_the_rest_reported(cli, classifier, regre
 
 def test_report_imports_no_torch_and_nothing_from_the_config(classifier):
     script = (
-        "import sys; from losslab.cli import execute; assert execute(['report', 'classifier']) == 0;"
+        "import sys; from losslab.cli import execute;"
+        "assert execute(['report', 'classifier']) == 0;"
         "assert not {'torch', 'pytorch_lightning', 'toy'} & sys.modules.keys()"
     )
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -1,4 +1,4 @@
-"""comparison.png."""
+"""Draws comparison.png: the train and validation loss of the best-ranked groups of runs."""
 
 from collections import defaultdict
 from typing import Any
@@ -12,28 +12,28 @@ from losslab.compare.summary import Group, shared_axis
 from losslab.curves.history import Axis, series
 from losslab.curves.style import drawable, finish_axes, literal, new_figure
 
-# No red or blue, which mean train and validation.
+# Red and blue are left out, because they mean train and validation in every other chart.
 COLOURS = ["#000000", "#e69f00", "#009e73", "#9467bd", "#8c564b", "#e377c2", "#7f7f7f", "#999900"]
 LINES: list[Any] = ["-", "--", "-.", ":"]
-MAX_MARKED = 3  # so few points would hardly show as a line
+MAX_MARKERS = 3  # A curve with up to this many points gets markers, as its line hardly shows.
 
 
 def comparison_figure(groups: list[Group]) -> Figure:
-    """The best groups' mean curves, in a band from their lowest run to their highest."""
-    groups = [group for group in groups if any(record.rows for record in group.scored)]
+    """A chart of each top group's mean loss, shaded from its lowest run to its highest."""
+    groups = [group for group in groups if any(record.rows for record in group.averaged)]
     shown = groups[: len(COLOURS)]
-    axis = shared_axis([record for group in shown for record in group.scored])
+    axis = shared_axis([record for group in shown for record in group.averaged])
     title = f"Loss by {axis}"
     if len(shown) < len(groups):
         title += f": the best {len(shown)} of {len(groups)}"
-    if any(len(group.scored) > 1 for group in shown):
+    if any(len(group.averaged) > 1 for group in shown):
         title += " (mean, and range over repeats)"
     figure = new_figure(11, 4.4 + 0.22 * len(shown), title)
     train, val = figure.subplots(1, 2)
     handles = []
-    for place, group in enumerate(shown):
-        style: dict[str, Any] = {"color": COLOURS[place], "linestyle": LINES[place % len(LINES)]}
-        label = f"{place + 1}. {literal(group.label, 130)}"
+    for index, group in enumerate(shown):
+        style: dict[str, Any] = {"color": COLOURS[index], "linestyle": LINES[index % len(LINES)]}
+        label = f"{index + 1}. {literal(group.label, 130)}"
         handles.append(Line2D([], [], label=label, **style))
         draw_group(train, group, "train/loss", axis, style)
         draw_group(val, group, "val/loss", axis, style)
@@ -45,13 +45,13 @@ def comparison_figure(groups: list[Group]) -> Figure:
 
 
 def draw_group(axes: Axes, group: Group, name: str, axis: Axis, style: dict[str, Any]) -> None:
-    by_place = defaultdict(list)
-    for record in group.scored:
-        for at, value in zip(*series(record.rows, name, axis), strict=True):
-            by_place[at].append(value)
-    places = sorted(by_place)
-    mean = drawable([np.mean(by_place[at]) for at in places])
-    low = drawable([min(by_place[at]) for at in places])
-    high = drawable([max(by_place[at]) for at in places])
-    axes.plot(places, mean, marker="o" if len(places) <= MAX_MARKED else "", **style)
-    axes.fill_between(places, low, high, color=style["color"], alpha=0.15, linewidth=0)
+    values_by_x = defaultdict(list)
+    for record in group.averaged:
+        for x, value in zip(*series(record.rows, name, axis), strict=True):
+            values_by_x[x].append(value)
+    xs = sorted(values_by_x)
+    mean = drawable([np.mean(values_by_x[x]) for x in xs])
+    low = drawable([min(values_by_x[x]) for x in xs])
+    high = drawable([max(values_by_x[x]) for x in xs])
+    axes.plot(xs, mean, marker="o" if len(xs) <= MAX_MARKERS else "", **style)
+    axes.fill_between(xs, low, high, color=style["color"], alpha=0.15, linewidth=0)

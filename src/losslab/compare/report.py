@@ -1,9 +1,13 @@
-"""`report`: rank runs and history files. It imports no torch, and nothing that a config names."""
+"""The `report` command, which ranks runs and other programs' logs.
+
+It imports neither torch nor any class that a run's config names.
+"""
 
 import json
 import logging
 import math
 import sys
+import textwrap
 from dataclasses import asdict
 from pathlib import Path
 from statistics import median_low
@@ -13,13 +17,14 @@ from losslab.compare.foreign.sources import find_logs, grouped
 from losslab.compare.records import find_sources, read_source
 from losslab.compare.summary import Group, Record, rank, ranking_monitor, shared_axis
 from losslab.console import printable
+from losslab.curves.findings import is_too_short
 from losslab.errors import Failure, require
 from losslab.files.atomic import write_text
 from losslab.files.csv_output import csv_text
 from losslab.verbs import parser_for
 
 log = logging.getLogger(__name__)
-MAX_DETAILED = 5  # with more runs than this, the table's kinds of finding are enough
+MAX_DETAILED = 5  # With more runs than this, findings are only named in the table, not explained.
 
 
 def main(arguments: list[str]) -> None:
@@ -28,9 +33,11 @@ def main(arguments: list[str]) -> None:
         "paths", metavar="PATH", nargs="+", help="run, folder of runs, or another program's log"
     )
     parser.add_argument("--json", action="store_true", help="print JSON and write no file")
-    parser.add_argument("--out", metavar="DIR", type=Path, default=Path(), help="default: here")
-    parser.add_argument("--train-column", metavar="NAME", help="a CSV file's train loss")
-    parser.add_argument("--val-column", metavar="NAME", help="a CSV file's validation loss")
+    parser.add_argument(
+        "--out", metavar="DIR", type=Path, default=Path(), help="output folder (default: here)"
+    )
+    parser.add_argument("--train-column", metavar="NAME", help="the log's train loss column")
+    parser.add_argument("--val-column", metavar="NAME", help="the log's validation loss column")
     options = parser.parse_intermixed_args(arguments)
     sources: dict[Path, str] = {}
     for path in options.paths:
@@ -42,7 +49,7 @@ def main(arguments: list[str]) -> None:
 
 
 def report(sources: list[str], out: Path | None, *columns: str | None) -> list[Record]:
-    """Prints a table and saves it in `out`, or prints JSON if there is no `out`."""
+    """Prints the ranking and saves it with a chart in `out`, or prints JSON if `out` is None."""
     records, unread = [], 0
     for source, paths in grouped(sources).items():
         try:
@@ -66,7 +73,7 @@ def report(sources: list[str], out: Path | None, *columns: str | None) -> list[R
         save_figure(comparison_figure(groups), out / "comparison.png")
         log.info("saved %s and %s", out / "summary.csv", out / "comparison.png")
     if unread:
-        raise Failure(f"{unread} of {len(sources)} could not be read")
+        raise Failure(f"{unread} of {len(sources)} runs or logs could not be read")
     return records
 
 
@@ -84,13 +91,14 @@ def as_json(record: Record) -> dict[str, Any]:
 
 
 def table(groups: list[Group], for_file: bool) -> list[list[Any]]:
+    """The header, and a row for each group. `for_file` gives deviations their own columns."""
     found = dict.fromkeys(name for group in groups for name in group.metrics)
     names = sorted(found, key=lambda name: (not name.startswith("val"), name.startswith("test")))
     axis = shared_axis([record for group in groups for record in group.records])
     rows: list[dict[str, Any]] = []
-    for place, group in enumerate(groups, start=1):
+    for position, group in enumerate(groups, start=1):
         bests = [int(best[axis]) for best in group.best_rows if best]
-        row = {"rank": place, **group.settings, "n": len(group.scored)}
+        row = {"rank": position, **group.settings, "n": len(group.averaged)}
         row[f"best_{axis}"] = median_low(bests) if bests else None
         for name in names:
             mean, deviation = group.metrics.get(name, (None, None))
@@ -106,7 +114,7 @@ def table(groups: list[Group], for_file: bool) -> list[list[Any]]:
 
 
 def cell_text(cell: object) -> str:
-    """For the terminal, with floats rounded. summary.csv keeps every digit."""
+    """A cell as terminal text, with floats rounded. summary.csv keeps every digit."""
     if isinstance(cell, float):
         cell = float(f"{cell:.6g}")
     return "" if cell is None else printable(str(cell))
@@ -119,7 +127,7 @@ def print_table(groups: list[Group], records: list[Record]) -> None:
     metric = printable(ranking_monitor(records).metric)
     heading = f"Ranked by {metric} at each run's best {shared_axis(records)}"
     if any(group.is_cross_validation for group in groups):
-        heading += ", and for folds at the best of their mean curve"
+        heading += " (for cross-validation, at the best of the folds' mean curve)"
     print(heading)
     for row in cells:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
@@ -131,10 +139,12 @@ def print_findings(records: list[Record]) -> None:
             lines = [finding.text() for finding in record.findings]
             if record.note:
                 lines.append(record.note)
-            print(printable("\n  ".join([f"\n{record.source}", *(lines or ["no findings"])])))
+            print(printable(f"\n{record.source}"))
+            for line in lines or ["no findings"]:
+                print(printable(textwrap.fill(f"  {line}", 100, subsequent_indent="    ")))
         elif record.remarks:
-            print(printable(f"{record.source}: {'; '.join(record.remarks)}"))
-    judged = [record for record in records if record.rows and record.status != "pruned"]
-    short = sum(1 for record in judged if "too short" in (record.note or ""))
+            print(printable(f"{record.source}: {' '.join(record.remarks)}"))
+    unpruned = [record for record in records if record.rows and record.status != "pruned"]
+    short = sum(is_too_short(record.rows) for record in unpruned)
     if short and len(records) > MAX_DETAILED:
-        print(f"\n{short} of {len(records)} histories are too short to judge")
+        print(f"\nIn {short} of {len(records)} runs, the curves are too short to diagnose fully.")

@@ -1,4 +1,4 @@
-"""Many runs as one ranked table, with repeats of a setting grouped."""
+"""Groups runs that differ only in seed or cross-validation fold, and ranks the groups."""
 
 import math
 from collections import Counter, defaultdict
@@ -10,12 +10,12 @@ from typing import Any
 from losslab.curves.findings import Finding, diagnose, too_short
 from losslab.curves.history import Axis, Monitor, Row, axis_of, metrics_of
 
-REPEATS = ("seed", "data.fold")
+REPEAT_KEYS = ("seed", "data.fold")  # Runs that differ only in these repeat one experiment.
 
 
 @dataclass
 class Record:
-    """A run, or a history file, which has no settings and no status."""
+    """One history to compare: a run's, or that of a log file, which has no settings or status."""
 
     source: str
     rows: list[Row]
@@ -24,7 +24,7 @@ class Record:
     status: str | None = None
     test_metrics: Row = field(default_factory=dict)
     given_axis: Axis | None = None
-    remarks: list[str] = field(default_factory=list)  # on how a file was read
+    remarks: list[str] = field(default_factory=list)  # These sentences say how a log was read.
 
     @cached_property
     def axis(self) -> Axis:
@@ -41,7 +41,7 @@ class Record:
 
     @property
     def note(self) -> str | None:
-        return "; ".join(filter(None, [*self.remarks, too_short(self.rows, self.axis)])) or None
+        return " ".join(filter(None, [*self.remarks, too_short(self.rows, self.axis)])) or None
 
     @property
     def validations(self) -> list[float]:
@@ -50,38 +50,41 @@ class Record:
 
 @dataclass
 class Group:
-    settings: dict[str, Any]  # only those that differ between groups
+    """The repeats of one experiment, which make one row of the table."""
+
+    settings: dict[str, Any]  # Only the settings that differ between groups are kept.
     records: list[Record]
 
     @cached_property
-    def scored(self) -> list[Record]:
-        """Runs that were cut short would skew the mean of those that were not."""
+    def averaged(self) -> list[Record]:
+        """The finished runs, or all if none finished. Unfinished runs would skew the mean."""
         finished = [record for record in self.records if record.status == "finished"]
         return finished or self.records
 
     @cached_property
     def is_cross_validation(self) -> bool:
-        return len({record.settings.get("data.fold") for record in self.scored}) > 1
+        return len({record.settings.get("data.fold") for record in self.averaged}) > 1
 
     @cached_property
     def best_rows(self) -> list[Row | None]:
-        """For each scored run. Folds all give the row at which their mean curve is best.
+        """The history row to report for each averaged run, which is normally its best.
 
-        Each fold's own best would be chosen on the very samples that then score it.
+        In cross-validation, every fold reports the row at which the folds' mean curve is best.
+        A fold's own best row would be optimistic, being chosen on the samples that score it.
         """
-        monitor = self.scored[0].monitor
-        curves = [[row for row in each.rows if monitor.metric in row] for each in self.scored]
-        points = list(zip(*filter(None, curves), strict=False))  # as far as every fold got
+        monitor = self.averaged[0].monitor
+        curves = [[row for row in each.rows if monitor.metric in row] for each in self.averaged]
+        points = list(zip(*filter(None, curves), strict=False))  # This ends at the shortest fold.
         if not (self.is_cross_validation and points):
-            return [record.best for record in self.scored]
+            return [record.best for record in self.averaged]
         best = iter(min(points, key=lambda rows: fmean(map(monitor.cost, rows))))
         return [next(best) if curve else None for curve in curves]
 
     @cached_property
     def metrics(self) -> dict[str, tuple[float, float | None]]:
-        """Mean and sample standard deviation, over `best_rows`."""
+        """Each metric's mean and sample standard deviation over `best_rows`."""
         found = defaultdict(list)
-        for record, row in zip(self.scored, self.best_rows, strict=True):
+        for record, row in zip(self.averaged, self.best_rows, strict=True):
             for name, value in (metrics_of(row) | record.test_metrics).items():
                 if math.isfinite(value):
                     found[name].append(value)
@@ -93,6 +96,7 @@ class Group:
         return " ".join(settings) or self.records[0].source
 
     def tally(self, words: list[str]) -> str:
+        """The words with how many runs have each, such as "finished 2/3, failed 1/3"."""
         total = len(self.records)
         counts = Counter(words).items()
         return ", ".join(word if n == total else f"{word} {n}/{total}" for word, n in counts)
@@ -107,25 +111,29 @@ class Group:
 
 
 def shared_axis(records: list[Record]) -> Axis:
-    """Steps if any history counts in them, and all can."""
+    """The x axis for all records: "step" if any uses steps and all have them, else "epoch"."""
     have_steps = all("step" in row for record in records for row in record.rows[:1])
     return "step" if have_steps and any(record.axis == "step" for record in records) else "epoch"
 
 
 def ranking_monitor(records: list[Record]) -> Monitor:
-    """The runs' own monitor if they share one that is not on train or test data; else val/loss."""
+    """The monitor to rank by: the one that all runs share, or val/loss.
+
+    A shared monitor of a train or test metric is not used, since it would flatter the winner.
+    """
     first = records[0].monitor
     shared = all(record.monitor == first for record in records)
     return first if shared and not first.metric.startswith(("train", "test")) else Monitor()
 
 
 def rank(records: list[Record]) -> list[Group]:
+    """The records grouped by their settings, with the best group first."""
     runs = [record.settings for record in records if record.settings]
-    keys = dict.fromkeys(key for run in runs for key in run if key not in REPEATS)
+    keys = dict.fromkeys(key for run in runs for key in run if key not in REPEAT_KEYS)
     differing = [key for key in keys if len({repr(run.get(key)) for run in runs}) > 1]
 
     def implied(key: str) -> bool:
-        """Whether it only follows its group's choice, as `scheduler.drop` follows `scheduler`."""
+        """Whether the key only varies with its config group, like `scheduler.drop`."""
         group, _, name = key.partition(".")
         constant = len({repr(run[key]) for run in runs if key in run}) == 1
         return group in differing and bool(name) and (constant or name.endswith("_target_"))
