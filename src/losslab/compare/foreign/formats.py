@@ -1,4 +1,4 @@
-"""Each kind of log as tables of numbers, one for each run that it holds side by side."""
+"""Parses CSV, JSON and TensorBoard logs into tables of numbers, one for each named run."""
 
 import json
 import re
@@ -9,29 +9,29 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from losslab.compare.foreign.columns import EPOCH, STEP, is_known
-from losslab.compare.foreign.sources import EVENTS, STAGE_WORDS, download_of
+from losslab.compare.foreign.columns import EPOCH, STEP, is_relevant
+from losslab.compare.foreign.sources import EVENTS, STAGE_WORDS, parse_download_name
 from losslab.curves.names import normalize_name, words
 from losslab.errors import Failure
 from losslab.tables.csv_input import CsvFile, check_size, is_empty
 
-# Numbers under each logged name. A cell is None where nothing was logged, as NaN is a value.
+# A log has a column for each logged name. A gap is None, because NaN may be a logged value.
 Log: TypeAlias = pd.DataFrame
-NOTHING: Any = None  # typed so that numpy's functions accept it
-AFTER_HEADER = "after a header"  # a column that marks the rows before which the header came again
+NOTHING: Any = None  # It is typed as Any so that mypy lets numpy's functions take it.
+AFTER_HEADER = "after a header"  # This added column marks each row that follows a repeated header.
 SPLIT_COLUMNS = ("set", "split", "phase", "stage", "mode", "subset", "dataset")
-RUN = "the run"  # a column that names each row's run, in a file that holds several
+RUN = "the run"  # This added column names each row's run, in a file that holds several.
 RUN_COLUMNS = ("run", "run_id", "run_name", "model", "experiment", "trial", "fold", "seed")
 NAME_COLUMNS = ("tag", "metric", "name", "key", "variable")
 WANDB_COLUMN = re.compile(r"(.+) - (.+?)(__MIN|__MAX)?")
 
 
 def read_logs(paths: list[Path], named: list[str]) -> dict[str, Log]:
-    """One source's files -> its runs by name, which is "" if there is only one."""
+    """The logs in one source's files, by run name. A single run has the name ""."""
     path = paths[0]
     if path.is_dir() or EVENTS in path.name:
         return {"": from_series(read_events(path, named))}
-    if download_of(path):
+    if parse_download_name(path):
         return {"": from_series([each for path in paths for each in read_download(path)])}
     if path.suffix.lower() in (".json", ".jsonl"):
         return {"": read_json(path, named)}
@@ -42,7 +42,7 @@ def read_logs(paths: list[Path], named: list[str]) -> dict[str, Log]:
 
 
 def wandb_runs(log: Log) -> dict[str, Log]:
-    """W&B exports runs side by side, in columns that are called "<run> - <name>"."""
+    """The runs in a W&B export, which has them side by side in columns named "<run> - <name>"."""
     runs: dict[str, dict[str, str]] = {}
     for column in log.columns:
         if (match := WANDB_COLUMN.fullmatch(column)) and not match[3]:
@@ -53,7 +53,7 @@ def wandb_runs(log: Log) -> dict[str, Log]:
 
 def read_csv(path: Path, named: list[str]) -> Log:
     def is_wanted(name: str) -> bool:
-        return is_known(name.rpartition(" - ")[2], named) or normalize_name(name) in map(
+        return is_relevant(name.rpartition(" - ")[2], named) or normalize_name(name) in map(
             normalize_name, named
         )
 
@@ -66,20 +66,22 @@ def read_csv(path: Path, named: list[str]) -> Log:
     file = CsvFile(path, is_header, needed)
     frame = without_totals(file, file.read())
 
-    def cells(at: int) -> np.ndarray:
-        return np.where(is_empty(frame[at]), NOTHING, file.numbers(frame[at]))
+    def cells(index: int) -> np.ndarray:
+        return np.where(is_empty(frame[index]), NOTHING, file.numbers(frame[index]))
 
     names, value = file.column(*NAME_COLUMNS), file.column("value")
-    wanted = {name: at for at, name in enumerate(file.header) if is_wanted(name) or at == value}
+    wanted = {
+        name: index for index, name in enumerate(file.header) if is_wanted(name) or index == value
+    }
     for name in wanted:
-        file.column(name)  # refuses two by one name
-    log = Log({name: cells(at) for name, at in wanted.items()}, frame.index, dtype=object)
+        file.column(name)  # This raises an error if two columns have the same name.
+    log = Log({name: cells(index) for name, index in wanted.items()}, frame.index, dtype=object)
     if names is not None and value is not None:
-        log = spread(log, [file.header[value]], frame[names], "{label}", named)
+        log = pivot_to_wide(log, [file.header[value]], frame[names], "{label}", named)
     split = file.column(*SPLIT_COLUMNS)
     if split is not None and any(label.lower().startswith("train") for label in frame[split]):
         measured = [name for name in log.columns if normalize_name(name) not in (*EPOCH, *STEP)]
-        log = spread(log, measured, frame[split], "{label}/{name}", named)
+        log = pivot_to_wide(log, measured, frame[split], "{label}/{name}", named)
     if runs := run_names(file, frame):
         log[RUN] = runs
     headers_above = np.searchsorted(file.repeated_headers, frame.index)
@@ -88,28 +90,32 @@ def read_csv(path: Path, named: list[str]) -> Log:
 
 
 def without_totals(file: CsvFile, frame: pd.DataFrame) -> pd.DataFrame:
-    """Drops the totals and notes that people add to a sheet."""
+    """The table without the rows of totals and notes that people add to a spreadsheet."""
     if (epoch := file.column(*EPOCH)) is not None:
         frame = frame[frame[epoch].str.match(r"\d|$").astype(bool)]
-        return frame.replace({epoch: r"/\d+$"}, {epoch: ""}, regex=True)  # "3/10" is epoch 3
+        return frame.replace({epoch: r"/\d+$"}, {epoch: ""}, regex=True)  # "3/10" is epoch 3.
     labels = frame[file.column(*STEP) or 0]
     return frame[~labels.str.match(r"(?i)(total|sum|mean|average)\b").astype(bool)]
 
 
 def run_names(file: CsvFile, frame: pd.DataFrame) -> list[str]:
-    """Each row's run, such as "model=cnn seed=1". Empty if no column tells runs apart."""
-    places = [at for name in RUN_COLUMNS if (at := file.column(name)) is not None]
-    parts = [file.header[at] + "=" + frame[at] for at in places if frame[at].nunique() > 1]
+    """Each row's run name, such as "model=cnn seed=1", or [] if no column tells runs apart."""
+    indices = [index for name in RUN_COLUMNS if (index := file.column(name)) is not None]
+    parts = [
+        file.header[index] + "=" + frame[index] for index in indices if frame[index].nunique() > 1
+    ]
     return [" ".join(row) for row in zip(*parts, strict=True)]
 
 
-def spread(log: Log, measured: list[str], labels: pd.Series, pattern: str, named: list[str]) -> Log:
-    """Long form, where a column says what each row holds, as wide form."""
+def pivot_to_wide(
+    log: Log, measured: list[str], labels: pd.Series, pattern: str, named: list[str]
+) -> Log:
+    """The log pivoted from long form, where `labels` says what each row holds, to wide form."""
     wide = {
         title: log[name].where(labels == label, None)
         for label in labels.unique()
         for name in measured
-        if is_known(title := pattern.format(label=label, name=name), named)
+        if is_relevant(title := pattern.format(label=label, name=name), named)
     }
     return log.drop(columns=measured).assign(**wide)
 
@@ -130,15 +136,18 @@ def lists_in(content: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, l
     for name, value in content.items():
         if isinstance(value, list):
             yield prefix + name, value
-        elif isinstance(value, dict) and all(key.isdigit() for key in value):  # pandas's to_json
+        elif isinstance(value, dict) and all(key.isdigit() for key in value):  # pandas writes this.
             yield prefix + name, list(value.values())
         elif isinstance(value, dict):
             yield from lists_in(value, f"{prefix}{name}/")
 
 
 def aligned(lists: dict[str, list[Any]], named: list[str]) -> dict[str, dict[int, Any]]:
-    """A much shorter list was logged less often, as by epoch beside one by step: spread it evenly."""
-    lists = {name: values for name, values in lists.items() if is_known(name, named) and values}
+    """Each list's values by row index, with much shorter lists spread evenly over the rows.
+
+    A list of at most half the length was logged less often, such as by epoch and not by step.
+    """
+    lists = {name: values for name, values in lists.items() if is_relevant(name, named) and values}
     length = max(map(len, lists.values()), default=0)
     columns = {}
     for name, values in lists.items():
@@ -150,7 +159,7 @@ def aligned(lists: dict[str, list[Any]], named: list[str]) -> dict[str, dict[int
 
 
 def read_json(path: Path, named: list[str]) -> Log:
-    """Hugging Face's list of records, or Keras's list for each name."""
+    """The log in a JSON file: a list of records (Hugging Face) or a list for each name (Keras)."""
     content = load_json(path)
     if isinstance(content, dict):
         content = content.get("log_history") or content.get("history") or content
@@ -163,25 +172,26 @@ def read_json(path: Path, named: list[str]) -> Log:
             for name in names
         }
     else:
-        raise Failure(f"{path} holds no history: a list of records, or a list for each name")
+        raise Failure(f"{path} must hold a list of records, or a list of values for each name")
     length = max((max(column, default=-1) + 1 for column in columns.values()), default=0)
     try:
         numbers = {
             name: [None if column.get(n) is None else float(column[n]) for n in range(length)]
             for name, column in columns.items()
-            if is_known(name, named)
+            if is_relevant(name, named)
         }
     except (TypeError, ValueError) as error:
-        raise Failure(f"{path} has a value that is no number: {error}") from None
+        raise Failure(f"{path} has a value that is not a number: {error}") from None
     return Log(numbers, dtype=object)
 
 
-Series = tuple[str, list[tuple[int, float]]]  # a name, and its (step, value) in the order written
+# A series is a name and its (step, value) pairs, in the order in which they were written.
+Series = tuple[str, list[tuple[int, float]]]
 
 
 def read_download(path: Path) -> Iterator[Series]:
-    """What TensorBoard's download button saves: one tag, which only the file's name tells."""
-    _, name = download_of(path) or ("", "")
+    """The series in a file from TensorBoard's download button. Its tag is in the file's name."""
+    _, name = parse_download_name(path) or ("", "")
     if path.suffix.lower() == ".json":
         try:
             points = [(int(step), float(value)) for _, step, value in load_json(path)]
@@ -197,7 +207,7 @@ def read_download(path: Path) -> Iterator[Series]:
 
 
 def read_events(path: Path, named: list[str]) -> list[Series]:
-    """A file, or a folder's, with those of its folders for one stage, as Keras writes them."""
+    """The scalars in an event file or folder, including Keras's train and validation subfolders."""
     from tensorboard.backend.event_processing.event_file_loader import EventFileLoader
     from tensorboard.util.tensor_util import make_ndarray
 
@@ -209,7 +219,7 @@ def read_events(path: Path, named: list[str]) -> list[Series]:
     for file, folder in files.items():
         for event in EventFileLoader(str(file)).Load():
             for value in event.summary.value:
-                # `add_scalars` puts the tag in the folder's name already.
+                # The tag is not repeated if `add_scalars` already put it in the folder's name.
                 tag = value.tag.removeprefix("epoch_")
                 name = (
                     folder
@@ -217,14 +227,14 @@ def read_events(path: Path, named: list[str]) -> list[Series]:
                     else f"{folder}/{tag}".lstrip("/")
                 )
                 is_scalar = not (value.tensor.tensor_shape.dim or value.tensor.string_val)
-                if is_scalar and is_known(name, named):
+                if is_scalar and is_relevant(name, named):
                     number = float(make_ndarray(value.tensor))
                     found.setdefault(name, []).append((event.step, number))
     return list(found.items())
 
 
 def from_series(series: list[Series]) -> Log:
-    """A series that starts again belongs to a later run, whose rows come after the earlier one's."""
+    """The series merged by step. One whose steps start over is a later run, and gets later rows."""
     rows: dict[tuple[int, float], dict[str, float]] = {}
     for name, points in series:
         run, before = 0, None

@@ -1,4 +1,4 @@
-"""A log as histories of our own form: one for each run, with a row for each validation."""
+"""Converts a parsed log to our history format: a history per run, with a row per validation."""
 
 import math
 from collections.abc import Iterator
@@ -15,8 +15,8 @@ from losslab.errors import Failure
 
 LOSSES = ["train/loss", "val/loss"]
 COUNTERS = ["epoch", "step"]
-MERGED_BY = {"epoch": "max", "step": "max", "lr": "first"}  # other columns by their mean
-NOT_A_NUMBER = np.inf  # for a logged NaN, which pandas would take for a gap
+MERGED_BY = {"epoch": "max", "step": "max", "lr": "first"}  # Other columns are averaged.
+NOT_A_NUMBER = np.inf  # This replaces a logged NaN, which pandas would take for a gap.
 
 
 def read_records(
@@ -29,7 +29,7 @@ def read_records(
             choice = choose(counts, train, val)
         except Failure as error:
             raise Failure(f"{source}: {error if len(log) else 'no rows'}") from None
-        columns = {key: added(log, names) for key, names in choice.columns.items() if names}
+        columns = {key: sum_columns(log, names) for key, names in choice.columns.items() if names}
         frame = pd.DataFrame(columns)
         frame[AFTER_HEADER] = log.get(AFTER_HEADER, False)
         has_values = frame.filter([*LOSSES, "lr"]).notna().any(axis=1)
@@ -45,7 +45,8 @@ def read_records(
     return records
 
 
-def added(log: Log, names: list[str]) -> pd.Series:
+def sum_columns(log: Log, names: list[str]) -> pd.Series:
+    """The sum of the named columns in each row, or NaN where none of them was logged."""
     cells = log[names].to_numpy()
     absent = np.equal(cells, NOTHING)
     values = np.where(absent, 0, cells).astype(float)
@@ -54,7 +55,11 @@ def added(log: Log, names: list[str]) -> pd.Series:
 
 
 def split_runs(frame: pd.DataFrame) -> Iterator[pd.DataFrame]:
-    """A counter that goes back to its start begins a new run. Going part of the way is a resume."""
+    """The runs in a log that several runs were appended to.
+
+    An epoch or step counter that goes back to its start begins a new run. One that goes back part
+    of the way is a resumed run, whose rows replace the earlier ones.
+    """
     counters = [key for key in COUNTERS if key in frame]
     if not counters or not len(frame):
         yield frame
@@ -63,38 +68,39 @@ def split_runs(frame: pd.DataFrame) -> Iterator[pd.DataFrame]:
     counter = next((key for key in counters if frame[key].nunique() > 1), counters[0])
     if not frame[AFTER_HEADER].any() and not frame.duplicated(counters).any():
         falls = (frame[counter].diff() < 0).sum()
-        if falls > 1 or len(frame) == 2 or counters == [counter]:  # sorted by something else
+        if falls > 1 or len(frame) == 2 or counters == [counter]:  # The rows are out of order.
             frame = frame.sort_values(counters, kind="stable")
-    places = frame[counter].tolist()
-    kept: list[int] = []  # the positions of the present run's rows
-    for at, (place, after_header) in enumerate(zip(places, frame[AFTER_HEADER], strict=True)):
-        went_back = kept and place < places[kept[-1]]
+    xs = frame[counter].tolist()
+    kept: list[int] = []  # These are the indices of the current run's rows.
+    for index, (x, after_header) in enumerate(zip(xs, frame[AFTER_HEADER], strict=True)):
+        went_back = kept and x < xs[kept[-1]]
         # After a run of a single epoch the counter cannot go back, so only the header tells.
-        began_again = kept and after_header and place == places[kept[0]] == places[kept[-1]]
+        began_again = kept and after_header and x == xs[kept[0]] == xs[kept[-1]]
         if went_back or began_again:
-            if place <= places[kept[0]]:
+            if x <= xs[kept[0]]:
                 yield frame.iloc[kept]
                 kept = []
-            while kept and places[kept[-1]] >= place:
+            while kept and xs[kept[-1]] >= x:
                 kept.pop()
-        kept.append(at)
+        kept.append(index)
     yield frame.iloc[kept]
 
 
 def to_rows(run: pd.DataFrame) -> tuple[list[Row], Axis]:
+    """One run's history and its x axis. Values between two validations are merged into one row."""
     run = without_final_validation(run.drop(columns=AFTER_HEADER))
-    marked = marks_history(run)
-    marks = run[marked]
-    if "step" in run and "epoch" not in run and (marks["step"].diff()[1:] == 1).all():
-        run = run.rename(columns={"step": "epoch"})  # as TensorBoard has a value an epoch
-        marks = run[marked]
-    has_steps = "step" in run and (marks["step"].diff()[1:] > 0).all()
-    fractional = "epoch" in run and (marks["epoch"] % 1 != 0).any()
-    by_step = has_steps and ("epoch" not in run or fractional or marks["epoch"].duplicated().any())
-    if by_step or fractional:  # each value goes to the first validation from its place on
+    is_end = ends_a_row(run)
+    ends = run[is_end]
+    if "step" in run and "epoch" not in run and (ends["step"].diff()[1:] == 1).all():
+        run = run.rename(columns={"step": "epoch"})  # Steps that count up by 1 are epochs.
+        ends = run[is_end]
+    has_steps = "step" in run and (ends["step"].diff()[1:] > 0).all()
+    fractional = "epoch" in run and (ends["epoch"] % 1 != 0).any()
+    by_step = has_steps and ("epoch" not in run or fractional or ends["epoch"].duplicated().any())
+    if by_step or fractional:  # Each value joins the first validation at or after it.
         key = "step" if by_step else "epoch"
-        groups = np.searchsorted(marks[key], run[key])
-        run, groups = run[groups < len(marks)], groups[groups < len(marks)]
+        groups = np.searchsorted(ends[key], run[key])
+        run, groups = run[groups < len(ends)], groups[groups < len(ends)]
     else:
         groups = run.get("epoch", run.get("step", run.index)).to_numpy()
     table = run.groupby(groups).agg({key: MERGED_BY.get(key, "mean") for key in run})
@@ -107,8 +113,8 @@ def to_rows(run: pd.DataFrame) -> tuple[list[Row], Axis]:
     return [as_row(cells) for cells in table.to_dict("records")], axis
 
 
-def marks_history(run: pd.DataFrame) -> pd.Series:
-    """Which of the log's rows each end one of ours: validations, or else train values."""
+def ends_a_row(run: pd.DataFrame) -> pd.Series:
+    """A mask of the log rows that end a history row: those with a validation or else train loss."""
     for key in ("val/loss", "train/loss"):
         if key in run and run[key].notna().any():
             return run[key].notna()
@@ -116,15 +122,16 @@ def marks_history(run: pd.DataFrame) -> pd.Series:
 
 
 def as_row(cells: Row) -> Row:
-    """Without the gaps, and with whole counters as ints."""
+    """The cells without the gaps, and with whole epochs and steps as ints."""
     row = {key: value for key, value in cells.items() if not math.isnan(value)}
     return row | {key: int(row[key]) for key in COUNTERS if key in row and row[key] % 1 == 0}
 
 
 def without_final_validation(run: pd.DataFrame) -> pd.DataFrame:
-    """Lightning logs a `validate` after the fit as one more epoch, a single step after the last."""
-    if {"val/loss", *COUNTERS} <= {*run} and len(marks := run[run["val/loss"].notna()]) > 2:
-        gaps = marks["step"].diff()
+    """The run without a `validate` call after the fit, which Lightning logs as an extra epoch."""
+    if {"val/loss", *COUNTERS} <= {*run} and len(ends := run[run["val/loss"].notna()]) > 2:
+        # Such a call comes at most one step after the last real validation.
+        gaps = ends["step"].diff()
         if gaps.iloc[-1] <= 1 < gaps.iloc[-2]:
-            return run.drop(marks.index[-1])
+            return run.drop(ends.index[-1])
     return run

@@ -1,4 +1,4 @@
-"""Which files are other programs' logs. It imports no pandas, so that looking costs nothing."""
+"""Finds other programs' log files. It does not import pandas, which is slow to load."""
 
 import os
 import re
@@ -12,8 +12,8 @@ STAGE_WORDS = {"test", *STAGES["train"], *STAGES["val"]}
 LOG_NAMES = ("trainer_state.json", "metrics.csv", "results.csv", "history.json")
 
 
-def download_of(path: Path) -> tuple[str, str] | None:
-    """The run and the logged name of a file that TensorBoard's download button saved."""
+def parse_download_name(path: Path) -> tuple[str, str] | None:
+    """The run and metric in the name of a file downloaded from TensorBoard, or None for others."""
     if not (match := DOWNLOAD.search(path.stem)):
         return None
     *run, last = normalize_name(match[1]).split("_")
@@ -22,11 +22,13 @@ def download_of(path: Path) -> tuple[str, str] | None:
 
 
 def find_logs(path: str) -> list[str]:
-    """Under a folder that holds none of our runs: event folders, and files with well-known names."""
+    """The TensorBoard event folders and the log files with well-known names under `path`."""
     found: dict[str, None] = {}
     for folder, children, files in os.walk(path):
         children[:] = sorted(name for name in children if not name.startswith((".", "checkpoint-")))
-        known = [name for name in sorted(files) if name in LOG_NAMES or download_of(Path(name))]
+        known = [
+            name for name in sorted(files) if name in LOG_NAMES or parse_download_name(Path(name))
+        ]
         found |= dict.fromkeys(str(Path(folder, name)) for name in known)
         if not known and any(EVENTS in name for name in files):
             is_stage = folder != path and STAGE_WORDS & words(Path(folder).name)
@@ -35,10 +37,10 @@ def find_logs(path: str) -> list[str]:
 
 
 def grouped(sources: list[str]) -> dict[str, list[Path]]:
-    """Each source with its files: the downloads of one run go together, under the first one's name."""
+    """The files of each source. One run's TensorBoard downloads are grouped under the first."""
     groups: dict[object, list[str]] = {}
     for source in sources:
-        download = download_of(Path(source))
+        download = parse_download_name(Path(source))
         run = (Path(source).parent, download[0]) if download else source
         groups.setdefault(run, []).append(source)
     return {names[0]: [*map(Path, names)] for names in groups.values()}
