@@ -1,1 +1,1 @@
-"""AlexNet, at any width."""
+"""The AlexNet example, which compares learning-rate schedules."""

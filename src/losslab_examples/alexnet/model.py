@@ -1,3 +1,5 @@
+"""AlexNet (Krizhevsky et al. 2012), with an adjustable width."""
+
 from typing import Literal
 
 from torch import nn
@@ -8,9 +10,9 @@ from losslab.models.layers import Dense, channels_last, image_channels, initiali
 
 
 class AlexNet(Classifier):
-    """The 2012 paper's layer sizes on one device, which torchvision's AlexNet does not have.
+    """AlexNet with the paper's layer sizes, which differ from torchvision's, on a single device.
 
-    `width` scales every layer.
+    `width` multiplies the number of channels or units in every hidden layer.
     """
 
     def __init__(
@@ -27,12 +29,13 @@ class AlexNet(Classifier):
         require(0 <= dropout < 1, "model.dropout must be from 0 to below 1")
         channels = image_channels(input_shape, smallest=67)
         c1, c2, c3, dense = (max(1, round(size * width)) for size in (96, 256, 384, 4096))
-        rows, columns = ((((side - 11) // 4 + 1) - 7) // 8 for side in input_shape[1:])  # 227 -> 6
+        # The size of the last feature map: a side of 227 pixels shrinks to 6.
+        rows, columns = ((((side - 11) // 4 + 1) - 7) // 8 for side in input_shape[1:])
 
         def relu() -> nn.Module:
             return nn.ReLU(inplace=True)
 
-        # Pooling commutes with the ReLU, and leaves it a quarter of the values.
+        # Max pooling before the ReLU gives the same result as after it, with a quarter of the work.
         self.net = nn.Sequential(
             *(nn.Conv2d(channels, c1, 11, stride=4), nn.MaxPool2d(3, 2), relu()),
             *(nn.Conv2d(c1, c2, 5, padding=2), nn.MaxPool2d(3, 2), relu()),

@@ -1,1 +1,1 @@
-"""An MLP that sees a field only through a fence: why a validation set matters."""
+"""The fence example: an MLP trained on strips of a 2-D function shows why validation matters."""

@@ -1,3 +1,5 @@
+"""The fence example's data: points sampled from a function of two variables."""
+
 from typing import Literal
 
 import torch
@@ -5,7 +7,7 @@ import torch
 from losslab.data.full_batch import FullBatchData
 from losslab.errors import require
 
-SIDE = 100
+SIDE = 100  # grid points along each axis
 FUNCTIONS = {
     "diagonal": lambda a, b: torch.cos(15 * (a + b)),
     "arc": lambda a, b: torch.cos(15 * (a.sqrt() + b**2)),
@@ -14,9 +16,10 @@ FUNCTIONS = {
 
 
 class FenceData(FullBatchData):
-    """A field over the unit square, seen in training only through three vertical slats.
+    """A function on the unit square, with training points only in three strips (the slats).
 
-    `split=fence` validates in the gaps between the slats, and `split=random` on the slats.
+    `split=fence` takes the validation points from the gaps between the slats. `split=random` takes
+    them from the slats, like the training points. All other grid points are the test set.
     """
 
     def __init__(

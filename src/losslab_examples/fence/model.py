@@ -1,4 +1,4 @@
-"""The MLP, alone and as many replicas trained at once."""
+"""The fence example's models: one MLP, and many copies of it that train at once."""
 
 from collections.abc import Sequence
 
@@ -28,11 +28,15 @@ class FenceMLP(ManySteps):
     ) -> None:
         super().__init__(input_shape, optimizer)
         self.net, self.many_steps = fence_net(input_shape, hidden), many_steps
-        self.single_threaded = max(hidden, default=1) <= 32  # sharing out would cost more
+        # For layers this narrow, dividing the work among threads costs more than it saves.
+        self.single_threaded = max(hidden, default=1) <= 32
 
 
 class Replicas(ManySteps):
-    """Independent initialisations, stacked so that one batched product serves a layer of all."""
+    """Many independently initialised MLPs that train side by side.
+
+    Their weights are stacked, so one batched matrix product computes a layer for all of them.
+    """
 
     is_ensemble = True
 
@@ -53,14 +57,16 @@ class Replicas(ManySteps):
         self.biases = nn.ParameterList(bias[..., None] for bias in stacked[1::2])
 
     def forward(self, x: Tensor) -> Tensor:  # (n, 2) -> (replicas, n, 1)
-        x = x.T.contiguous().expand(self.replicas, -1, -1)  # narrow layers like samples last
+        # Narrow layers run faster with the samples in the last dimension: (replicas, 2, n).
+        x = x.T.contiguous().expand(self.replicas, -1, -1)
         for depth, (bias, weight) in enumerate(zip(self.biases, self.weights, strict=True)):
             x = torch.baddbmm(bias, weight, F.leaky_relu_(x) if depth else x)
         return x.tanh().mT
 
     def score(self, output: Tensor, target: Tensor) -> dict[str, Tensor]:
         total = F.mse_loss(output, target.expand_as(output), reduction="sum") / len(target)
-        # The mean's value with the sum's gradient, so that each replica steps as it would alone.
+        # The logged value is the mean over replicas, but the gradient is that of their sum, so
+        # each replica gets the same update as if it trained alone.
         return {"loss": total - total.detach() + total.detach() / self.replicas}
 
     def on_fit_start(self) -> None:

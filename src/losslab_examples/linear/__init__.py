@@ -1,1 +1,1 @@
-"""A line fitted by gradient descent, and its loss surface."""
+"""The linear example: a line fitted by gradient descent, and its loss surface."""

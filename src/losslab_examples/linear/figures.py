@@ -1,3 +1,5 @@
+"""The linear example's figure: the loss over a grid of parameter values."""
+
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +18,10 @@ from losslab_examples.linear.model import Line
 
 
 class LossGrid(HistoryReader):
-    """Draws the line's train loss over [first, last, step] of w and b, and the optimizer's path."""
+    """Draws the training loss over a grid of w and b, with the optimizer's path on top.
+
+    `w` and `b` each give one axis of the grid as [first, last, step].
+    """
 
     def __init__(self, w: list[float], b: list[float] | None = None) -> None:
         self.axes = {}
@@ -26,7 +31,7 @@ class LossGrid(HistoryReader):
                 valid = valid and 1 <= (limits[1] - limits[0]) / limits[2] <= 1000
                 require(valid, f"loss_grid.{name} must be [first, last, step], of 1 to 1000 steps")
                 self.axes[name] = np.arange(limits[0], limits[1] + limits[2] / 2, limits[2])
-        self.start: dict[str, float] = {}
+        self.start: dict[str, float] = {}  # w and b before the first step
 
     def state_dict(self) -> dict[str, Any]:
         return self.start

@@ -1,3 +1,5 @@
+"""The linear example's model."""
+
 import torch
 from torch import Tensor, nn
 
@@ -6,7 +8,7 @@ from losslab.models import OptimizerConfig, Regressor
 
 
 class Line(Regressor):
-    """y = wx, or y = wx + b. `w` and `b` say where the descent starts."""
+    """The line y = wx, or y = wx + b with `bias`. `w` and `b` are the initial values."""
 
     def __init__(
         self,
@@ -26,6 +28,7 @@ class Line(Regressor):
         return x @ self.w if self.b is None else x @ self.w + self.b
 
     def position(self) -> dict[str, float]:
+        """The current values of w and b, by name."""
         return {name: value.item() for name, value in self.named_parameters()}
 
     def on_train_epoch_end(self) -> None:

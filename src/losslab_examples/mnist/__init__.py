@@ -1,1 +1,1 @@
-"""Two small CNNs for handwritten digits."""
+"""The MNIST example: two small CNNs for handwritten digits."""

@@ -1,3 +1,5 @@
+"""Two CNNs for MNIST: a textbook one, and one that is tuned to learn in a single epoch."""
+
 from collections.abc import Sequence
 
 from torch import nn
@@ -14,7 +16,7 @@ class MnistCNN(Classifier):
         super().__init__(input_shape, optimizer)
         self.net = nn.Sequential(
             nn.Conv2d(image_channels(input_shape, smallest=4), 32, 3),
-            nn.MaxPool2d(2),  # commutes with the ReLU, and leaves it a quarter of the values
+            nn.MaxPool2d(2),  # Pooling before the ReLU gives the same result with less work.
             nn.ReLU(inplace=True),
             FlattenPixels(),
             Dense(32 * ((input_shape[1] - 2) // 2) * ((input_shape[2] - 2) // 2), 128),
@@ -26,7 +28,7 @@ class MnistCNN(Classifier):
 
 
 class FastCNN(Classifier):
-    """Batch norm and label smoothing, to learn in one epoch under a one-cycle schedule."""
+    """A CNN with batch norm and label smoothing, for one epoch under a one-cycle schedule."""
 
     def __init__(
         self,
@@ -43,8 +45,8 @@ class FastCNN(Classifier):
         channels, (first, second, dense) = image_channels(input_shape, smallest=16), widths
         height, width = (((side - 4) // 2 - 4) // 2 for side in input_shape[1:])
         self.net = nn.Sequential(
-            *block(channels, first),
-            *block(first, second),
+            *conv_block(channels, first),
+            *conv_block(first, second),
             FlattenPixels(),
             Dense(second * height * width, dense, bias=False),
             nn.BatchNorm1d(dense),
@@ -54,6 +56,6 @@ class FastCNN(Classifier):
         channels_last(self.net)
 
 
-def block(inputs: int, outputs: int) -> list[nn.Module]:
+def conv_block(inputs: int, outputs: int) -> list[nn.Module]:
     convolution = nn.Conv2d(inputs, outputs, 5, bias=False)
     return [convolution, nn.MaxPool2d(2), nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)]

@@ -1,1 +1,1 @@
-"""A character language model, trained by steps."""
+"""The text example: a character-level language model, trained for a set number of steps."""

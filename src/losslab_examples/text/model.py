@@ -1,4 +1,7 @@
-"""A small GPT, with rotary positions, normalised queries and keys, and a shift, to learn sooner."""
+"""A small character-level GPT.
+
+Rotary position embeddings, normalised queries and keys, and token shift help it learn quickly.
+"""
 
 from pathlib import Path
 
@@ -21,15 +24,18 @@ def norm(x: Tensor) -> Tensor:
     return F.layer_norm(x, x.shape[-1:])
 
 
-def rotate(x: Tensor, angles: Tensor) -> Tensor:
-    """Turns pairs of values, so that a query meets a key by their distance alone."""
+def apply_rotary(x: Tensor, angles: Tensor) -> Tensor:
+    """Applies rotary position embeddings (RoPE), so that attention sees only relative positions."""
     a, b = x.chunk(2, dim=-1)
     cos, sin = angles.cos(), angles.sin()
     return torch.cat([a * cos - b * sin, a * sin + b * cos], dim=-1)
 
 
-def shift(x: Tensor) -> Tensor:
-    """Half of each position's values come from the one before, which attention is slow to learn."""
+def token_shift(x: Tensor) -> Tensor:
+    """Replaces half of each position's features with those of the previous position.
+
+    Attention would take many steps to learn to look one character back.
+    """
     own, earlier = x.chunk(2, dim=-1)
     return torch.cat([own, F.pad(earlier, (0, 0, 1, -1))], dim=-1)
 
@@ -40,16 +46,16 @@ class Block(nn.Module):
         self.heads, self.dropout = heads, nn.Dropout(dropout)
         self.qkv, self.merge = Dense(width, 3 * width, False), Dense(width, width, False)
         self.up, self.down = Dense(width, 4 * width, False), Dense(4 * width, width, False)
-        for layer in (self.merge, self.down):  # so that each block starts as the identity
+        for layer in (self.merge, self.down):  # Each block then starts as the identity.
             nn.init.zeros_(layer.weight)
 
     def forward(self, x: Tensor, angles: Tensor) -> Tensor:  # (batch, time, width)
         # (3, batch, heads, time, width / heads)
         qkv = self.qkv(norm(x)).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        queries, keys = rotate(norm(qkv[:2]), angles)
+        queries, keys = apply_rotary(norm(qkv[:2]), angles)
         attended = F.scaled_dot_product_attention(queries, keys, qkv[2], is_causal=True)
         x = x + self.dropout(self.merge(attended.transpose(1, 2).flatten(2)))
-        return x + self.dropout(self.down(F.relu(self.up(shift(norm(x)))).square()))
+        return x + self.dropout(self.down(F.relu(self.up(token_shift(norm(x)))).square()))
 
 
 class CharTransformer(Classifier):
@@ -74,11 +80,11 @@ class CharTransformer(Classifier):
         nn.init.normal_(self.embed.weight, std=0.3)
         nn.init.normal_(self.head.weight, std=width**-0.5)
         self.angles: Tensor  # (time, width / heads / 2)
-        speeds = torch.logspace(0, -2, width // heads // 2)
-        self.register_buffer("angles", torch.arange(self.context)[:, None] * speeds, False)
+        frequencies = torch.logspace(0, -2, width // heads // 2)
+        self.register_buffer("angles", torch.arange(self.context)[:, None] * frequencies, False)
 
     def configure_model(self) -> None:
-        """Under `trainer=fsdp`, each rank holds a share of each layer's weights."""
+        """Shards each layer's weights across the ranks when `trainer=fsdp` is set."""
         if self.device_mesh is not None:
             from torch.distributed.fsdp import fully_shard
 
@@ -92,22 +98,24 @@ class CharTransformer(Classifier):
         return self.head(norm(x))
 
     def step(self, batch: Batch, stage: str) -> Tensor:
-        """Each character is a sample, so that a padded window counts for what it holds."""
+        """Scores each character as one sample, leaving out padding (a negative target)."""
         x, y = batch
         return self.log_scores(self(x)[y >= 0], y[y >= 0], stage)
 
     @torch.no_grad()
-    def continued(self, prompt: str, alphabet: list[str]) -> str:
+    def generate(self, prompt: str, alphabet: list[str]) -> str:
+        """The prompt followed by SAMPLE_LENGTH characters sampled from the model."""
         if unknown := sorted(set(prompt) - set(alphabet)):
             raise Failure(f"the prompt has characters that the training text lacks: {unknown[:9]}")
         tokens = [alphabet.index(each) for each in prompt[-self.context :]] or [0]
-        generator = torch.Generator().manual_seed(0)  # its own, to leave training's numbers alone
+        # A separate generator keeps sampling from changing the random numbers that training gets.
+        generator = torch.Generator().manual_seed(0)
         for _ in range(SAMPLE_LENGTH):
             logits = self(torch.tensor([tokens[-self.context :]], device=self.device))[0, -1]
-            chances = (logits.float().cpu() / TEMPERATURE).softmax(0).nan_to_num(1)
-            tokens.append(int(torch.multinomial(chances, 1, generator=generator)))
+            probabilities = (logits.float().cpu() / TEMPERATURE).softmax(0).nan_to_num(1)
+            tokens.append(int(torch.multinomial(probabilities, 1, generator=generator)))
         return prompt + "".join(alphabet[token] for token in tokens[-SAMPLE_LENGTH:])
 
     def predict_file(self, path: Path, info: DataInfo) -> str:
-        """For `predict`. An editor ends a file with a newline, which is no part of the prompt."""
-        return self.continued(read_text(path).removesuffix("\n"), info.classes or [])
+        """Continues the prompt in a file, for `losslab predict`. A final newline is ignored."""
+        return self.generate(read_text(path).removesuffix("\n"), info.classes or [])
