@@ -1,4 +1,8 @@
-"""`hydra/sweeper=optuna`. Hydra takes a sweeper only from this package, and imports it at each start."""
+"""The Hydra plugin behind `hydra/sweeper=optuna`.
+
+Hydra accepts a sweeper only from the `hydra_plugins` package, which it imports at every start.
+The search itself is therefore imported only when a sweep begins.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,13 +14,13 @@ from hydra.plugins.sweeper import Sweeper
 
 @dataclass
 class Settings:
-    """conf/search/optuna.yaml explains them."""
+    """The sweeper's config keys, which conf/search/optuna.yaml explains."""
 
     _target_: str = f"{__name__}.OptunaSweeper"
     _recursive_: bool = False
     n_trials: int = 20
     n_jobs: int = 1
-    direction: str | None = None  # follows `monitor`, and may only repeat it
+    direction: str | None = None  # `monitor.mode` decides; a value here must agree with it
     sampler: dict[str, Any] = field(
         default_factory=lambda: {"_target_": "optuna.samplers.TPESampler"}
     )
@@ -29,7 +33,7 @@ ConfigStore.instance().store("optuna", Settings, group="hydra/sweeper", provider
 
 class OptunaSweeper(Sweeper):
     def __init__(self, **settings: Any) -> None:
-        pass  # they are in the config too
+        pass  # The search reads the same settings from the config that `setup` receives.
 
     def setup(self, *, hydra_context: Any, task_function: Any, config: Any) -> None:
         self.hydra_context, self.config = hydra_context, config

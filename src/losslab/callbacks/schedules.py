@@ -16,9 +16,10 @@ from losslab.lightning_patches.typed import is_by_step
 
 
 class Schedule(Callback):
-    """Any scheduler, by its name in `torch.optim.lr_scheduler` or by its import path.
+    """Runs a scheduler, given by its name in `torch.optim.lr_scheduler` or by its import path.
 
-    `T_max` and `total_steps` default to the run's length, and `max_lr` to the optimizer's rate.
+    `T_max` and `total_steps` default to the run's length. `max_lr` defaults to the optimizer's
+    learning rate.
     """
 
     def __init__(
@@ -40,7 +41,8 @@ class Schedule(Callback):
         self.saved = state_dict["scheduler"]
 
     def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
-        # Runs before Lightning restores the optimizer, so on resume the saved rates win.
+        # Lightning restores the optimizer after this hook, so on resume the saved learning rates
+        # replace the initial ones that building the scheduler sets.
         owner = type(module).__name__
         require(not trainer.lr_scheduler_configs, f"scheduler: {owner} builds its own")
         require(len(trainer.optimizers) == 1, f"scheduler: {owner} must have one optimizer")
@@ -52,20 +54,21 @@ class Schedule(Callback):
             raise UsageError(f"scheduler.name={self.name}, {given}: {error}") from error
         if self.saved:
             self.scheduler.load_state_dict(self.saved)
-        if self.interval == "step":  # on the optimizer, so that accumulation is counted right
+        if self.interval == "step":
+            # An optimizer hook fires once per update, even with gradient accumulation.
             self.hook = optimizer.register_step_post_hook(lambda *_: self.step(trainer))
 
     def build(self, trainer: Trainer, optimizer: Optimizer, name: str, **options: Any) -> Any:
         kind = getattr(lr_scheduler, name, None) or get_class(name)
-        takes = inspect.signature(kind).parameters
+        accepted = inspect.signature(kind).parameters
         if "schedulers" in options:  # SequentialLR and ChainedScheduler
             inner = options["schedulers"]
             options["schedulers"] = [self.build(trainer, optimizer, **each) for each in inner]
-        for key in takes.keys() & {"T_max", "total_steps"}:
+        for key in accepted.keys() & {"T_max", "total_steps"}:
             if options.get(key) is None:
-                options[key] = self.length(trainer)
+                options[key] = self.run_length(trainer)
             require(options[key] >= 1, f"scheduler.{key} must be 1 or more")
-        if "max_lr" in takes:
+        if "max_lr" in accepted:
             options.setdefault("max_lr", [group["lr"] for group in optimizer.param_groups])
         check_arguments("scheduler", kind, options)
         for key in options.keys() & {"eta_min", "gamma", "step_size", "div_factor"}:
@@ -73,8 +76,8 @@ class Schedule(Callback):
             require(valid, f"scheduler.{key}={options[key]} is out of range")
         return kind(optimizer=optimizer, **options)
 
-    def length(self, trainer: Trainer) -> int:
-        """The run's, in steps or in epochs as `interval` says."""
+    def run_length(self, trainer: Trainer) -> int:
+        """The length of the run, in optimizer steps or in epochs depending on `interval`."""
         length = trainer.estimated_stepping_batches
         if self.interval == "epoch" and trainer.max_steps == -1:
             length = trainer.max_epochs or 0
@@ -90,7 +93,8 @@ class Schedule(Callback):
             self.step(trainer)
 
     def step(self, trainer: Trainer, *metric: float) -> None:
-        if not trainer.lr_scheduler_configs:  # SWA adds its own there, and takes over the rate
+        # Stochastic weight averaging adds a scheduler mid-run, which then sets the learning rate.
+        if not trainer.lr_scheduler_configs:
             self.scheduler.step(*metric)
 
     def on_fit_end(self, trainer: Trainer, module: LightningModule) -> None:
@@ -99,22 +103,23 @@ class Schedule(Callback):
 
 
 class WarmupCosineLR(lr_scheduler.LRScheduler):
-    """Up in a line to the optimizer's rate, then down a cosine to `min_lr` at the last step.
+    """Linear warmup to the optimizer's learning rate, then cosine decay to `min_lr` at the end.
 
-    `warmup` is a number of steps if it is an int, and a share of the run if it is a float.
+    `warmup` is a number of steps if it is an int, and a fraction of the run if it is a float.
     """
 
     def __init__(
         self, optimizer: Optimizer, total_steps: int, warmup: int | float = 0.05, min_lr: float = 0
     ) -> None:
-        is_share = isinstance(warmup, float)
+        is_fraction = isinstance(warmup, float)
         require(
-            0 <= warmup <= (1 if is_share else math.inf),
-            "scheduler.warmup must be a number of steps, or a share from 0 to 1",
+            0 <= warmup <= (1 if is_fraction else math.inf),
+            "scheduler.warmup must be a number of steps, or a fraction from 0 to 1",
         )
         require(min_lr >= 0, "scheduler.min_lr must be 0 or more")
-        steps = round(warmup * total_steps) if is_share else warmup
-        self.warmup = max(0, min(steps, total_steps - 2))  # leaves a step for the peak and the end
+        steps = round(warmup * total_steps) if is_fraction else warmup
+        # The warmup leaves at least two steps: one at the peak and one at `min_lr`.
+        self.warmup = max(0, min(steps, total_steps - 2))
         self.total_steps, self.min_lr = total_steps, min_lr
         super().__init__(optimizer)
 
@@ -122,13 +127,16 @@ class WarmupCosineLR(lr_scheduler.LRScheduler):
         step = self.last_epoch
         if step < self.warmup:
             return [peak * (step + 1) / (self.warmup + 1) for peak in self.base_lrs]
-        done = min(1, (step - self.warmup) / max(1, self.total_steps - 1 - self.warmup))
-        left = (1 + math.cos(math.pi * done)) / 2
-        return [peak * left + min(peak, self.min_lr) * (1 - left) for peak in self.base_lrs]
+        progress = min(1, (step - self.warmup) / max(1, self.total_steps - 1 - self.warmup))
+        cosine = (1 + math.cos(math.pi * progress)) / 2
+        return [peak * cosine + min(peak, self.min_lr) * (1 - cosine) for peak in self.base_lrs]
 
 
 class StepDecay(Schedule):
-    """initial x drop^floor((1 + epoch) / every): each drop is one epoch sooner than StepLR's."""
+    """Multiplies the learning rate by `drop` every `every` epochs.
+
+    lr = initial lr * drop ** ((1 + epoch) // every), so each drop is one epoch before StepLR's.
+    """
 
     def __init__(self, drop: float = 0.5, every: int = 10) -> None:
         require(0 < drop <= 1, "scheduler.drop must be above 0 and at most 1")

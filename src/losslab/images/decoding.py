@@ -1,4 +1,4 @@
-"""Finding and decoding picture files."""
+"""Finding and decoding image files."""
 
 import logging
 import os
@@ -17,20 +17,22 @@ from torch import Tensor
 from losslab.data.seen import content_id, pixel_id
 from losslab.errors import Failure
 
-# HEIC is listed so that such a picture is named as unreadable, and not silently left out.
+# HEIC is listed so that such an image is reported as unreadable, and not silently left out.
 SUFFIX = re.compile(r"\.(avif|bmp|gif|heic|jfif|jpe?g|p[gp]m|png|tiff?|webp)$", re.IGNORECASE)
-NOT_PICTURES = {"", ".csv", ".db", ".ini", ".json", ".md", ".txt", ".xml", ".yaml"}
-OUTLIERS = 0.1  # percent of a deep picture's pixels, at each end, that do not set the scale
+NOT_IMAGES = {"", ".csv", ".db", ".ini", ".json", ".md", ".txt", ".xml", ".yaml"}
+OUTLIER_PERCENT = (
+    0.1  # This percentage of pixels at each extreme is ignored when scaling to 8 bits.
+)
 JPEG_PIXELS_START = b"\xff\xda"  # the "start of scan" marker, which follows the metadata
 log = logging.getLogger(__name__)
 
-# The values that become 0 and 255 in pictures of more than 8 bits. None guesses for each picture.
+# For images of more than 8 bits: the pixel values that map to 0 and 255. None guesses per image.
 Levels = list[float] | Literal["full"] | None
 
 
 class UnreadableImage(Failure):
     def __init__(self, message: str) -> None:
-        # From a loader worker, torch raises this again with a whole traceback as the message.
+        # torch re-raises a DataLoader worker's error with the whole traceback as its message.
         super().__init__(message.rpartition(f"{type(self).__name__}: ")[2].strip())
 
 
@@ -43,7 +45,7 @@ def is_image(name: str) -> bool:
 
 
 def find_images(folder: Path, skipped: Counter[str]) -> list[str]:
-    """`skipped` counts the other files, by their ending."""
+    """The paths of all images under `folder`. Other files are counted in `skipped`, by suffix."""
     found, seen = [], set()
     for parent, children, files in os.walk(folder, followlinks=True):
         if (real := os.path.realpath(parent)) in seen:  # a link back up the tree
@@ -58,13 +60,16 @@ def find_images(folder: Path, skipped: Counter[str]) -> list[str]:
 
 
 def report_skipped(skipped: Counter[str]) -> None:
-    kinds = [f"{n} {ending}" for ending, n in skipped.most_common() if ending not in NOT_PICTURES]
+    kinds = [f"{n} {ending}" for ending, n in skipped.most_common() if ending not in NOT_IMAGES]
     if kinds:
         log.warning("Left out, as we do not read their format: %s files", ", ".join(kinds[:9]))
 
 
 def deep_pixels(path: str, file: ImageFile.ImageFile) -> np.ndarray | None:
-    """Upright, if the picture has more than 8 bits a channel. The file must not be loaded yet."""
+    """The upright pixels of an image with more than 8 bits per channel, or None for other images.
+
+    `file` must be open but not yet loaded.
+    """
     if file.mode.startswith(("I", "F")):
         return np.asarray(ImageOps.exif_transpose(file))
     if file.mode != "RGB" or "RGB;16" not in str(file.tile[:1]):
@@ -77,7 +82,7 @@ def deep_pixels(path: str, file: ImageFile.ImageFile) -> np.ndarray | None:
 
 
 def other_byte_order(arguments: Any) -> Any:
-    """A decoder's arguments, which are its raw mode or begin with it."""
+    """A Pillow decoder's arguments, with the byte order of their raw mode reversed."""
     if not isinstance(arguments, str):
         return (other_byte_order(arguments[0]), *arguments[1:])
     is_big = arguments.endswith("B") or (arguments.endswith("N") and sys.byteorder == "big")
@@ -85,10 +90,10 @@ def other_byte_order(arguments: Any) -> Any:
 
 
 def survey(path: str) -> tuple[int, list[float] | None]:
-    """A picture's id by content and, if it has more than 8 bits, its darkest and brightest value."""
+    """An image's content hash and, if it has more than 8 bits, its darkest and brightest values."""
     try:
         with Image.open(path) as image:
-            if image.format in ("JPEG", "MPO"):  # its compressed pixels, without decoding them
+            if image.format in ("JPEG", "MPO"):  # Hashing the compressed pixels avoids decoding.
                 content = Path(path).read_bytes()
                 return content_id(content[content.find(JPEG_PIXELS_START) :]), None
             if (deep := deep_pixels(path, image)) is None:
@@ -96,14 +101,18 @@ def survey(path: str) -> tuple[int, list[float] | None]:
                     np.asarray(image.convert("RGBA") if image.mode == "P" else image)
                 ), None
     except Exception as error:
-        raise UnreadableImage(f"cannot read the picture {path}: {error}") from None
+        raise UnreadableImage(f"cannot read the image {path}: {error}") from None
     finite = deep[np.isfinite(deep)]
-    ends = np.percentile(finite, [OUTLIERS, 100 - OUTLIERS]).tolist() if len(finite) else None
+    ends = (
+        np.percentile(finite, [OUTLIER_PERCENT, 100 - OUTLIER_PERCENT]).tolist()
+        if len(finite)
+        else None
+    )
     return pixel_id(deep), ends
 
 
 def to_eight_bits(deep: np.ndarray, levels: Levels) -> Image.Image:
-    """`convert` would clip at 255."""
+    """Rescales pixel values to 8 bits. Pillow's `convert` would clip them at 255 instead."""
     pixels = np.nan_to_num(deep.astype(np.float64), posinf=0, neginf=0)
     if not isinstance(levels, list):
         # White is the first of the usual maxima that holds the brightest pixel.
@@ -119,15 +128,15 @@ def to_eight_bits(deep: np.ndarray, levels: Levels) -> Image.Image:
 
 
 def open_image(path: str, at_least: int, levels: Levels = None) -> Image.Image:
-    """Upright, with 8 bits a channel, as L, RGB or RGBA. A JPEG may come smaller than it is."""
+    """Opens an image upright, as 8-bit L, RGB or RGBA. A JPEG may shrink towards `at_least` px."""
     try:
         with Image.open(path) as file:
             file.draft(None, (at_least, at_least))  # decoding at 1/2 to 1/8 size is far quicker
             if (deep := deep_pixels(path, file)) is not None:
                 return to_eight_bits(deep, levels)
             image = ImageOps.exif_transpose(file)
-    except Exception as error:  # Pillow's decoders raise many kinds
-        raise UnreadableImage(f"cannot read the picture {path}: {error}") from None
+    except Exception as error:  # Pillow's decoders raise many exception types.
+        raise UnreadableImage(f"cannot read the image {path}: {error}") from None
     if image.has_transparency_data:
         return image.convert("RGBA")
     return image if image.mode in ("L", "RGB") else image.convert("RGB")
@@ -140,7 +149,7 @@ def on_white(image: Image.Image) -> Image.Image:
 
 
 def to_pixels(image: Image.Image, size: int, channels: int, crop: bool = False) -> Tensor:
-    """uint8 of shape (channels, size, size): the picture stretched, or its middle square."""
+    """A uint8 tensor of shape (channels, size, size): the image stretched, or centre-cropped."""
     image = on_white(image).convert("L" if channels == 1 else "RGB")
     resize = partial(ImageOps.fit, image) if crop else image.resize
     image = resize((size, size), Image.Resampling.BILINEAR)

@@ -1,4 +1,4 @@
-"""torchvision's data sets of 28 px grey pictures in IDX files, held as tensors."""
+"""MNIST-style datasets from torchvision: 28 x 28 greyscale images in IDX files, kept in memory."""
 
 import shutil
 import tempfile
@@ -22,7 +22,7 @@ SIDE = 28
 
 
 class IdxData(ImageData):
-    """Fashion-MNIST, unless a subclass names another `source`."""
+    """The data module for Fashion-MNIST. A subclass can set `source` to a similar dataset."""
 
     source: ClassVar[Any] = datasets.FashionMNIST
     classes: ClassVar[list[str]] = datasets.FashionMNIST.classes
@@ -45,7 +45,8 @@ class IdxData(ImageData):
             return
         try:
             self.raw.mkdir(parents=True, exist_ok=True)
-            # torchvision unpacks in place, where a kill or a parallel job would find half a file.
+            # Downloading and unpacking happen in a temporary folder, so that an interrupted or
+            # parallel job never sees a half-written file.
             with tempfile.TemporaryDirectory(prefix=".", dir=self.raw) as staging:
                 raw = Path(staging, self.source.__name__, "raw")
                 raw.mkdir(parents=True)
@@ -56,10 +57,11 @@ class IdxData(ImageData):
                     file.replace(self.raw / file.name)
         except Exception as error:
             reason = str(error).strip().splitlines()[0].rstrip(":")
-            raise Failure(f"a file is missing or damaged ({reason}). {self.help}") from error
+            problem = f"a file is missing or damaged ({reason})"
+            raise Failure(f"{problem}. {self.download_hint}") from error
 
     @property
-    def help(self) -> str:
+    def download_hint(self) -> str:
         return f"Put {', '.join(self.archives)} from {self.source.mirrors[0]} in {self.raw}"
 
     def load(self, train: bool) -> tuple[Tensor, Tensor]:
@@ -69,25 +71,25 @@ class IdxData(ImageData):
                 raise ValueError("the labels do not match the images")
         except Exception as error:
             damaged = f"an unpacked file in {self.raw} is damaged: delete the *-ubyte files"
-            raise Failure(f"{damaged}. {self.help}") from error
+            raise Failure(f"{damaged}. {self.download_hint}") from error
         return dataset.data[:, None], dataset.targets
 
     @cached_property
-    def everything(self) -> tuple[Tensor, Tensor, int]:
-        """The official training set and then the test set, and the first one's size."""
+    def all_samples(self) -> tuple[Tensor, Tensor, int]:
+        """All images and all labels, training set before test set, and the training set's size."""
         x, y = self.load(train=True)
         test_x, test_y = (x[:0], y[:0]) if self.without_test_set else self.load(train=False)
         return torch.cat([x, test_x]), torch.cat([y, test_y]), len(y)
 
     @cached_property
     def pool(self) -> Pool:
-        x, y, train_count = self.everything
-        ids = np.array([pixel_id(picture) for picture in x.numpy()], dtype=np.uint64)
+        x, y, train_count = self.all_samples
+        ids = np.array([pixel_id(image) for image in x.numpy()], dtype=np.uint64)
         given = {"train": np.arange(train_count), "test": np.arange(train_count, len(y))}
         return Pool(y.numpy(), ids, given)
 
     def samples(self, split: str) -> Samples:
-        x, y, _ = self.everything
+        x, y, _ = self.all_samples
         indices = self.splits[split]
         device = device_of(self) if self.num_workers == 0 else "cpu"
         return Samples(x[indices].to(device), y[indices].to(device), self.to_input)

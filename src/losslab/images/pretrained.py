@@ -1,4 +1,4 @@
-"""Any of timm's networks, to fine-tune."""
+"""Fine-tuning of any network from the timm library."""
 
 from pathlib import Path
 from typing import Any, Literal
@@ -14,13 +14,15 @@ from losslab.models.layers import channels_last, image_channels
 from losslab.models.optimizers import OptimizerConfig, make_optimizer
 from losslab.models.supervised import Classifier, Scores
 
-BLANK_SEED = 918_273_645  # any that the weights in a file are unlikely to have been drawn with
+# `load_weights` needs a seed that is unlikely to have initialised the weights in a user's file.
+REFERENCE_SEED = 918_273_645
 
 
 class Pretrained(Classifier):
-    """Takes pixels from 0 to 1. `pretrained` is true for the hub's weights, or a file of them.
+    """A timm network with a new classification head. Its inputs are pixel values from 0 to 1.
 
-    They are fetched when a fit starts, so a model that comes from a checkpoint needs no network.
+    `pretrained` is true (weights from the Hugging Face Hub), the path of a weights file, or false.
+    The weights load when training starts, so a model restored from a checkpoint works offline.
     """
 
     def __init__(
@@ -35,7 +37,7 @@ class Pretrained(Classifier):
         optimizer: OptimizerConfig = None,
     ) -> None:
         super().__init__(input_shape, optimizer)
-        import timm  # an extra
+        import timm  # It is an optional dependency.
 
         image_channels(input_shape, smallest=1)
         require(freeze_epochs >= 0, "model.freeze_epochs must be 0 or more")
@@ -58,7 +60,7 @@ class Pretrained(Classifier):
         self.class_weights = nn.Buffer(torch.ones(num_classes))
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.net((x - self.mean) / self.std)  # grey becomes three channels here
+        return self.net((x - self.mean) / self.std)  # Broadcasting turns greyscale into RGB.
 
     def score(self, output: Tensor, target: Tensor) -> Scores:
         scores = dict(super().score(output, target))
@@ -81,36 +83,37 @@ class Pretrained(Classifier):
 
     def on_fit_start(self) -> None:
         if self.source:
-            # Fetching draws random numbers. A resume fetches nothing, and must get the same ones.
+            # Loading draws random numbers. A resumed run skips it, yet must get the same numbers.
             with isolate_rng():
-                self.fetch(self.source)
+                self.load_weights(self.source)
             self.source = False
 
-    def fetch(self, source: bool | str) -> None:
+    def load_weights(self, source: bool | str) -> None:
         import timm
 
         overlay = None
         if isinstance(source, str):
             require(Path(source).is_file(), f"model.pretrained={source} is not a file")
             overlay = {"file": source, "custom_load": source.endswith(".npz")}
-        # timm passes over weights that a file lacks. To find those, compare with a network that
-        # has the same random start and loads nothing.
-        torch.manual_seed(BLANK_SEED)
-        blank = timm.create_model(self.name, **self.options)
-        torch.manual_seed(BLANK_SEED)
+        # timm silently skips weights that the file lacks. To detect that, we build a second network
+        # from the same seed without loading anything: a weight that is equal in both was skipped.
+        torch.manual_seed(REFERENCE_SEED)
+        reference = timm.create_model(self.name, **self.options)
+        torch.manual_seed(REFERENCE_SEED)
         try:
             net = timm.create_model(self.name, True, pretrained_cfg_overlay=overlay, **self.options)
-        except Exception as error:  # the hub's client and each file format have their own kinds
+        except Exception as error:  # The Hub client and each file format raise different types.
             reason = str(error).strip().partition("\n")[0][:200]
             raise Failure(
                 f"cannot load the weights of {self.name} ({reason}). "
-                "model.pretrained takes a file of them, or false"
+                "Set model.pretrained to a weights file, or to false to train from scratch"
             ) from error
         for name, weight in backbone_of(net).items():
             starts_random = "weight" in name and weight.dim() > 1 and weight.std() > 0
-            if starts_random and torch.equal(weight, blank.get_parameter(name)):
+            if starts_random and torch.equal(weight, reference.get_parameter(name)):
                 raise Failure(f"cannot load the weights of {self.name}: {source} lacks {name}")
-        head_of(net).load_state_dict(head_of(self.net).state_dict())  # the run's seed decides it
+        # The head keeps the initial weights that it got from the run's own seed.
+        head_of(net).load_state_dict(head_of(self.net).state_dict())
         self.net.load_state_dict(net.state_dict())
 
     def on_train_start(self) -> None:
@@ -122,8 +125,10 @@ class Pretrained(Classifier):
 
     def on_train_epoch_start(self) -> None:
         frozen = self.current_epoch < self.freeze_epochs
-        self.net.train(not frozen)  # batch norm keeps its statistics too
-        if self.trainer.world_size == 1:  # DDP needs a gradient for each weight that it began with
+        self.net.train(not frozen)  # Eval mode also freezes batch norm's running statistics.
+        # DDP expects a gradient for every weight that was trainable at the start. With several
+        # ranks, `on_before_optimizer_step` freezes the backbone by discarding its gradients.
+        if self.trainer.world_size == 1:
             for weight in self.backbone():
                 weight.requires_grad = not frozen
 
@@ -134,7 +139,7 @@ class Pretrained(Classifier):
 
 
 def head_of(net: Any) -> nn.Module:
-    """Distilled networks have two."""
+    """The classification head, or a list of both heads for a distilled network such as DeiT."""
     head = net.get_classifier()
     return nn.ModuleList(head) if isinstance(head, tuple) else head
 

@@ -1,3 +1,5 @@
+"""A callback that collects per-sample predictions and losses during `losslab evaluate`."""
+
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -12,23 +14,23 @@ from losslab.data.batches import samples_of
 from losslab.inference.logits import two_scores
 from losslab.models.supervised import Supervised
 
-WORST_PICTURES = 24
+MAX_WORST_IMAGES = 24
 
 
-class Picture(NamedTuple):
+class ScoredImage(NamedTuple):
     is_wrong: bool
     loss: float
-    number: int  # among the test samples
+    sample_index: int  # in the test set
     pixels: Tensor
 
 
 class Outputs(Callback):
-    """Keeps each test sample's target, prediction and loss, where batches are (inputs, targets)."""
+    """Records each test sample's target, prediction and loss, if batches are (inputs, targets)."""
 
     def __init__(self, classes: int) -> None:
         self.classes = classes
         self.parts: list[dict[str, Tensor]] = []
-        self.pictures: list[Picture] = []  # the worst so far
+        self.images: list[ScoredImage] = []  # the worst predictions so far
         self.output: Any = None
         self.names: Any = None
         self.count = 0
@@ -54,37 +56,40 @@ class Outputs(Callback):
         if dataloader_idx or not is_pair or not all(isinstance(each, Tensor) for each in batch[:2]):
             return
         x, y = batch[:2]
-        if output is None:  # the step went round `forward`, which may not even exist
+        if output is None:  # `test_step` did not call the module, which may have no `forward`.
             with suppress(NotImplementedError, RuntimeError, TypeError):
                 output, self.output = module(x), None
-        if not isinstance(output, Tensor) or not (part := self.scored(output.float(), y)):
+        if not isinstance(output, Tensor) or not (part := self.score_batch(output.float(), y)):
             return
         if isinstance(module, Supervised):
-            part["loss"] = losses_by_score(module, output, y)
+            part["loss"] = per_sample_losses(module, output, y)
         part = {name: values.cpu() for name, values in part.items()}
         if self.classes and x.dim() == 4 and x.shape[1] in (1, 3):
-            self.keep_worst_pictures(x, part)
+            self.keep_worst_images(x, part)
         self.parts.append(part)
         self.count += len(y)
 
-    def keep_worst_pictures(self, x: Tensor, part: dict[str, Tensor]) -> None:
+    def keep_worst_images(self, x: Tensor, part: dict[str, Tensor]) -> None:
         wrong = (part["predicted"] != part["true"]).tolist()
-        numbers = range(self.count, self.count + len(wrong))
-        new = zip(wrong, part["loss"].tolist(), numbers, x.float().cpu(), strict=True)
-        pictures = self.pictures + [Picture(*each) for each in new]
-        pictures.sort(key=lambda each: (each.is_wrong, each.loss), reverse=True)
-        worst = pictures[:WORST_PICTURES]
-        # Copies, as a view would keep its whole batch in memory.
-        self.pictures = [each._replace(pixels=each.pixels.clone()) for each in worst]
+        indices = range(self.count, self.count + len(wrong))
+        new = zip(wrong, part["loss"].tolist(), indices, x.float().cpu(), strict=True)
+        images = self.images + [ScoredImage(*each) for each in new]
+        images.sort(key=lambda each: (each.is_wrong, each.loss), reverse=True)
+        worst = images[:MAX_WORST_IMAGES]
+        # The pixels are copied, because a view would keep its whole batch in memory.
+        self.images = [each._replace(pixels=each.pixels.clone()) for each in worst]
 
-    def scored(self, output: Tensor, y: Tensor) -> dict[str, Tensor] | None:
-        """None unless there is one class, or a few numbers, for each sample."""
+    def score_batch(self, output: Tensor, y: Tensor) -> dict[str, Tensor] | None:
+        """Each sample's target, prediction and loss.
+
+        Returns None unless each sample's target is a single class or a vector of numbers.
+        """
         if self.classes == 2 and output.numel() == y.numel() == len(y):
             output, y = two_scores(output), y.flatten().long()
         if self.classes and output.shape == (len(y), self.classes) and y.dim() == 1:
-            chance, predicted = output.softmax(1).max(1)
+            probability, predicted = output.softmax(1).max(1)
             loss = F.cross_entropy(output, y, reduction="none")
-            return {"true": y, "predicted": predicted, "probability": chance, "loss": loss}
+            return {"true": y, "predicted": predicted, "probability": probability, "loss": loss}
         is_like_target = output.numel() == y.numel() and output.dim() <= 2
         if not self.classes and is_like_target and y.is_floating_point():
             output, y = output.reshape(len(y), -1), y.reshape(len(y), -1).float()
@@ -100,8 +105,8 @@ class Outputs(Callback):
         }
 
 
-def losses_by_score(module: Supervised, output: Tensor, target: Tensor) -> Tensor:
-    """The model's own loss, of each sample alone."""
+def per_sample_losses(module: Supervised, output: Tensor, target: Tensor) -> Tensor:
+    """The per-sample losses, from calling the module's `score` on one sample at a time."""
 
     def loss(one_output: Tensor, one_target: Tensor) -> Any:
         scores = module.score(one_output[None].float(), one_target[None])
@@ -109,5 +114,5 @@ def losses_by_score(module: Supervised, output: Tensor, target: Tensor) -> Tenso
 
     try:
         return torch.vmap(loss)(output, target)
-    except RuntimeError:  # a `score` that branches on its values
+    except RuntimeError:  # `vmap` cannot handle a `score` that branches on tensor values.
         return torch.stack([loss(*pair) for pair in zip(output, target, strict=True)])

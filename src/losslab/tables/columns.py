@@ -1,4 +1,4 @@
-"""A table's columns: what kind each is, and how its cells become numbers."""
+"""Infers the kind of each column in a table, and converts its cells to numbers."""
 
 import re
 import unicodedata
@@ -16,14 +16,14 @@ from losslab.tables.numbers import Ambiguous, parse_number
 # Plain data: "name", "kind" (number, date or category), and what `fit_column` adds
 Column = dict[str, Any]
 
-MOSTLY = 0.9  # a column with this share of numbers is numeric, and its other cells are errors
-DISTINCT_TEXT = 0.5  # text with more different values than this share of the rows is no category
-DISTINCT_IDS = 0.25  # nor is a column with this share, if its name says that it numbers the rows
-ROW_COUNT_SPREAD = 2  # whole numbers count the rows if their range is under this times their number
-FEW = 10  # different values: up to this many may well be levels
-JUDGED_CELLS = 1000  # enough to tell a column's kind
-JUDGED_DATES = 20  # fewer, as pandas parses them slowly
-MAX_LEVELS = 250  # the commonest of a category; rarer ones count as unseen
+MOSTLY = 0.9  # A column with this fraction of numbers is numeric, and its other cells are errors.
+DISTINCT_TEXT = 0.5  # Text with more distinct values than this fraction of rows is an identifier.
+DISTINCT_IDS = 0.25  # This lower limit applies if the column is named like an ID.
+ROW_COUNT_SPREAD = 2  # Integers are row numbers if their range is under this times their count.
+FEW = 10  # A column with up to this many distinct values may well be categorical.
+JUDGED_CELLS = 1000  # This many cells are enough to infer a column's kind.
+JUDGED_DATES = 20  # Fewer dates are checked, because pandas parses them slowly.
+MAX_LEVELS = 250  # Only this many of a category's most common values are kept; others are unseen.
 NORMAL_10_TO_90 = 2.56  # standard deviations between these percentiles of a normal distribution
 QUANTITY = r"\W?-?\d[\d.,]*(\s*[^\d\s]{1,6}|:\d\d(:\d\d)?)"  # such as 70 kg or 12:30
 ID_NAME = re.compile(r"^$|(^|_)(id|uuid|guid|index|key|number|no|nr|row|rownames)$|^(id|unnamed:)_")
@@ -46,7 +46,7 @@ def is_number(file: CsvFile, cell: str) -> bool:
 
 def kind_of_values(file: CsvFile, cells: pd.Series) -> str:
     filled = cells[~is_empty(cells)]
-    # Many values are judged once each, so that a common word for "not known" does not outvote them.
+    # Each distinct value counts once, so that a frequent word for "missing" does not dominate.
     some = filled.drop_duplicates() if filled.nunique() > FEW else filled
     some = some.iloc[:: max(1, len(some) // JUDGED_CELLS)]
     if len(some) and np.mean([is_number(file, cell) for cell in some]) >= MOSTLY:
@@ -61,28 +61,28 @@ def kind_of_values(file: CsvFile, cells: pd.Series) -> str:
 
 
 def kind_of(file: CsvFile, cells: pd.Series) -> str:
-    """Also "constant" or "identifier", which are left out."""
+    """The column's kind: number, date, category, or the unused kinds constant and identifier."""
     empty, name = is_empty(cells), file.header[cells.name]
     distinct = cells[~empty].nunique()
     if distinct + empty.any() <= 1:
         return "constant"
-    kind, share = kind_of_values(file, cells), distinct / len(cells)
+    kind, distinct_fraction = kind_of_values(file, cells), distinct / len(cells)
     named_as_id = ID_NAME.search(normalize_name(name)) or CAMEL_ID.search(name)
     if kind == "category" and distinct > FEW:
-        if named_as_id and share > DISTINCT_IDS:
+        if named_as_id and distinct_fraction > DISTINCT_IDS:
             return "identifier"
-        if share > DISTINCT_TEXT:
-            # Such as "70 kg": no identifier, and reading it as a number will say what is wrong.
+        if distinct_fraction > DISTINCT_TEXT:
+            # Values such as "70 kg" count as numbers, so that parsing them gives a useful error.
             quantities = cells[~empty].iloc[:JUDGED_CELLS].str.fullmatch(QUANTITY)
             return "number" if quantities.mean() >= MOSTLY else "identifier"
     if kind == "number" and (np.nan_to_num(values := file.numbers(cells)) % 1 == 0).all():
         spread = np.nanmax(values) - np.nanmin(values)
-        dense = share > MOSTLY and spread < ROW_COUNT_SPREAD * distinct
+        dense = distinct_fraction > MOSTLY and spread < ROW_COUNT_SPREAD * distinct
         has_other_inputs = len(file.header) > 2
         counts_rows = dense and distinct > FEW and has_other_inputs
         # An index may be a measure, as of air quality, so more of its values must differ.
-        id_share = MOSTLY if "index" in name.lower() else DISTINCT_IDS
-        if counts_rows or (named_as_id and share > id_share):
+        id_fraction = MOSTLY if "index" in name.lower() else DISTINCT_IDS
+        if counts_rows or (named_as_id and distinct_fraction > id_fraction):
             return "identifier"
         if named_as_id and name.lower().endswith("id"):  # a shop's number, say, has no order
             return "category"
@@ -90,12 +90,12 @@ def kind_of(file: CsvFile, cells: pd.Series) -> str:
 
 
 def plain_text(cell: str) -> str:
-    """Whatever its letter case, however its accents are stored, and with 3.0 as 3."""
+    """The cell in a canonical form: lower case, with normalised accents, and 3.0 written as 3."""
     return re.sub(r"^(\d+)[.,]0$", r"\1", unicodedata.normalize("NFC", cell).casefold())
 
 
 def days(file: CsvFile, cells: pd.Series, column: Column) -> np.ndarray:
-    """Since 1970. Notes in `column` whether the day comes first, for files that do not show it."""
+    """The dates as days since 1970. Stores the day/month order in `column` for later files."""
     codes, values = pd.factorize(cells.mask(is_empty(cells)))
     unclear = [match for value in values if (match := DAY_AND_MONTH.match(value))]
     day_first = column.get("day_first")
@@ -120,7 +120,7 @@ def days(file: CsvFile, cells: pd.Series, column: Column) -> np.ndarray:
 
 
 def values_of(file: CsvFile, cells: pd.Series, column: Column) -> np.ndarray:
-    """Numbers with NaN for an empty cell, or for a category its text with "" for one."""
+    """The cells as numbers (NaN if empty), or as text ("" if empty) for a category."""
     if column["kind"] == "category":
         codes, values = pd.factorize(cells.mask(is_empty(cells), ""))
         return np.array([*map(plain_text, values)], object)[codes]
@@ -129,14 +129,14 @@ def values_of(file: CsvFile, cells: pd.Series, column: Column) -> np.ndarray:
 
 
 def fit_column(column: Column, values: np.ndarray) -> Column:
-    """From the training rows' values."""
+    """The column with its levels, or its centre and scale, fitted to the training rows."""
     if column["kind"] == "category":
         counts = pd.Series(values).value_counts().sort_index()  # so that ties go by name
         commonest = counts.sort_values(ascending=False, kind="stable").index[:MAX_LEVELS]
         return column | {"levels": commonest.tolist()}
     known = values[~np.isnan(values)]
     low, centre, high = np.percentile(known, [10, 50, 90]) if len(known) else (0, 0, 0)
-    # As wide as a standard deviation for normal values, and not widened by a few wild ones.
+    # This equals the standard deviation for normal data, but is robust to outliers.
     scale = (high - low) / NORMAL_10_TO_90
     if not scale and len(known):  # most values are the same
         scale = known.std()
@@ -145,5 +145,5 @@ def fit_column(column: Column, values: np.ndarray) -> Column:
 
 
 def raw_numbers(column: Column, values: np.ndarray) -> np.ndarray:
-    """A category as its place among the levels, or -1 if it is unseen."""
+    """The values as numbers. A category becomes its index among the levels, or -1 if unseen."""
     return pd.Index(column["levels"]).get_indexer(values) if "levels" in column else values

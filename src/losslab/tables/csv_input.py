@@ -1,4 +1,4 @@
-"""The one reader of users' CSV files: any separator and encoding, and a title above the header."""
+"""Reads users' CSV files, detecting the separator, the encoding and any title above the header."""
 
 import csv
 from collections.abc import Callable, Iterator, Sequence
@@ -38,7 +38,7 @@ class Layout(NamedTuple):
 
 
 class CsvFile:
-    """Its rows come as frames of text, indexed by line number, with a column for each position."""
+    """A CSV file, read as DataFrames of strings. Rows are labelled by line, columns by index."""
 
     def __init__(
         self,
@@ -47,9 +47,10 @@ class CsvFile:
         wanted: str,
         bare: Sequence[str] = (),
     ) -> None:
-        """The header is the first row whose folded cells pass `is_header`, which `wanted` describes.
+        """Finds the header: a row whose normalised cells pass `is_header`.
 
-        A file of numbers alone, with as many columns as `bare` has names, gets those for its header.
+        `wanted` describes that row in the error message. A file with only numbers gets `bare` as
+        its header, if the number of columns matches.
         """
         self.path = path
         try:
@@ -64,7 +65,7 @@ class CsvFile:
         self.header, self.header_line, self.separator, self.widest = best
         self.repeated_headers: list[int] = []  # the lines at which the header came again
         self.shown_marks: set[str] = set()
-        self.usual_marks: set[str] = set()  # for a file that does not show its own
+        self.usual_marks: set[str] = set()  # the fallback if no cell shows the decimal mark
 
     @property
     def marks(self) -> set[str]:
@@ -84,7 +85,7 @@ class CsvFile:
             headers.append((0, list(bare)))
         if not headers:
             return None
-        # A title may be just the wanted name, so the header is the first of the fullest.
+        # A title can also pass `is_header`, so take the first row with the most filled cells.
         line, header = max(headers, key=lambda row: sum(map(bool, row[1])))
         return Layout(header, line, separator, widest=max(len(cells) for _, cells in top))
 
@@ -118,7 +119,7 @@ class CsvFile:
             raise Failure(f"cannot read {self.path}: {reason}") from None
 
     def data_rows(self, chunk: pd.DataFrame) -> pd.DataFrame:
-        """Stripped, and without blank lines or repeats of the header. Notes the decimal marks."""
+        """The stripped cells, without blank lines or repeated headers. Sets `shown_marks`."""
         width = len(self.header)
         cells = np.frompyfunc(str.strip, 1, 1)(chunk.to_numpy())
         lines = chunk.index.to_numpy() + self.header_line + 1
@@ -138,14 +139,14 @@ class CsvFile:
         return pd.concat([no_rows, *self.chunks()])
 
     def column(self, *names: str) -> int | None:
-        """The position of the first of these names that the header has."""
-        folded = [normalize_name(cell) for cell in self.header]
+        """The index of the first of these names that the header has."""
+        normalized = [normalize_name(cell) for cell in self.header]
         for name in names:
-            if folded.count(normalize_name(name)) == 1:
-                return folded.index(normalize_name(name))
+            if normalized.count(normalize_name(name)) == 1:
+                return normalized.index(normalize_name(name))
             if self.header.count(name) == 1:
                 return self.header.index(name)
-            if normalize_name(name) in folded:
+            if normalize_name(name) in normalized:
                 raise Failure(f"{self.path}: more than one column is called {name!r}")
         return None
 
@@ -154,9 +155,9 @@ class CsvFile:
         return f"{self.path}, line {line}, column {name!r}: {value[:60]!r}"
 
     def numbers(self, cells: pd.Series) -> np.ndarray:
-        """NaN where a cell is empty."""
+        """The cells as floats, with NaN for an empty cell."""
         if "," not in self.marks:
-            with suppress(ValueError):  # the usual case, at C's speed
+            with suppress(ValueError):  # NumPy converts plain numbers much faster.
                 if "_" not in "".join(cells):  # Python would read 1_0 as 10
                     return cells.to_numpy().astype(float)
         codes, values = pd.factorize(cells)

@@ -19,8 +19,10 @@ MAX_WAVES = 1024  # over all numeric columns
 
 
 class Waves(nn.Module):
-    """Adds learnt sine waves of each numeric input, so that an MLP can follow sharp changes as
-    trees do (after Gorishniy et al. 2022)."""
+    """Appends learned periodic features of each numeric input (after Gorishniy et al. 2022).
+
+    They let an MLP fit sharp changes, as decision trees do.
+    """
 
     def __init__(self, numeric: int, waves: int, frequency: float) -> None:
         super().__init__()
@@ -48,7 +50,7 @@ def table_net(
     net = nn.Sequential(Waves(numeric, waves, frequency))
     for before, after in pairwise(widths):
         net.extend([Dense(before, after), nn.SiLU(), nn.Dropout(dropout)])
-    if hidden:  # it starts as a plain MLP, and takes up the waves as far as they help
+    if hidden:  # The periodic features get zero weights, so training starts from a plain MLP.
         first = net.get_parameter("1.weight")
         nn.init.zeros_(first[:, inputs:])
         nn.init.uniform_(first[:, :inputs], -(inputs**-0.5), inputs**-0.5)
@@ -68,7 +70,7 @@ class TableClassifier(Classifier):
 
 
 class TableRegressor(Regressor):
-    """Its outputs and scores are in the targets' units, and its gradients in standard ones."""
+    """A regressor that reports in the targets' units, but trains on standardised errors."""
 
     def __init__(
         self,

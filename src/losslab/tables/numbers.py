@@ -1,4 +1,4 @@
-"""Numbers as spreadsheets and people write them."""
+"""Parses numbers as spreadsheets and people write them, such as 1.234,5 or $12 or 5%."""
 
 import re
 from collections.abc import Iterable
@@ -16,14 +16,14 @@ class Ambiguous(ValueError):
 
 
 def decimal_marks(cells: Iterable[str]) -> set[str]:
-    """Those that the cells show beyond doubt."""
+    """The decimal marks (point or comma) that the cells use unambiguously."""
     bare = (DECORATION.sub("", cell) for cell in cells if "," in cell or "." in cell)
     clear = (DECIMAL.fullmatch(cell) for cell in bare if not AMBIGUOUS.fullmatch(cell))
     return {match[1] for match in clear if match}
 
 
 def parse_number(cell: str, marks: set[str]) -> float:
-    """`marks` are the file's decimal marks. Raises ValueError."""
+    """Parses a cell, given the file's decimal `marks`. Raises ValueError if it is not a number."""
     cell = re.sub(r"^tensor\(([^,)]+).*\)$", r"\1", cell)  # a loss that was logged without item()
     text = DECORATION.sub("", cell).replace("\N{MINUS SIGN}", "-")
     if text.startswith("(") and text.endswith(")"):  # as accountants write it
@@ -40,6 +40,6 @@ def parse_number(cell: str, marks: set[str]) -> float:
         if re.search("[.,]", whole) and not AMBIGUOUS.fullmatch(whole):
             raise ValueError
         text = re.sub("[.,]", "", whole) + "." + decimals
-    if "_" in text:  # which Python would pass over
+    if "_" in text:  # Python would read 1_0 as 10.
         raise ValueError
     return float(text[:-1]) / 100 if text.endswith("%") else float(text)

@@ -1,4 +1,4 @@
-"""The scores of a search's trials against each of their settings."""
+"""Draws the scores of a hyperparameter search against each hyperparameter."""
 
 import math
 from typing import Any, NamedTuple
@@ -18,10 +18,13 @@ from losslab.curves.style import (
 )
 
 COLUMNS = 3
-LOG_SPAN = 5  # a few bad trials would otherwise flatten the good ones
-CROWDED = 30  # characters in all of an axis's labels, beyond which they are slanted
-PRUNED = "pruned (its best until then)"
-MARKS: dict[str, dict[str, Any]] = {
+# Scores that span this ratio get a log axis, so that a few bad trials do not flatten the rest.
+LOG_SPAN = 5
+MAX_LABEL_CHARACTERS = (
+    30  # Tick labels are slanted if together they have more characters than this.
+)
+PRUNED = "pruned (best score so far)"
+MARKER_STYLES: dict[str, dict[str, Any]] = {
     "finished": {"marker": "o", "color": VAL["color"]},
     PRUNED: {"marker": "o", "color": "#7f7f7f", "fillstyle": "none"},
     "best": {"marker": "*", "color": "#e69f00", "markersize": 16, "markeredgecolor": "black"},
@@ -42,14 +45,14 @@ class Point(NamedTuple):
 
 
 def search_figure(points: list[Point], metric: str, logarithmic: set[str]) -> Figure:
-    """A panel for each setting."""
+    """A figure with one panel per hyperparameter. Those in `logarithmic` get a log x axis."""
     keys = list(dict.fromkeys(key for point in points for key in point.settings))
     columns, rows = min(len(keys), COLUMNS), math.ceil(len(keys) / COLUMNS)
     title = f"{metric} by setting, over {len(points)} trials"
     figure = new_figure(max(7, 4 * columns), 1 + 3.4 * rows, title)
     scores = drawable([point.score for point in points if point.score is not None])
-    for place, key in enumerate(keys):
-        axes = figure.add_subplot(rows, columns, place + 1)
+    for index, key in enumerate(keys):
+        axes = figure.add_subplot(rows, columns, index + 1)
         draw_setting(axes, key, points)
         if key in logarithmic:
             axes.set_xscale("log")
@@ -69,16 +72,16 @@ def draw_setting(axes: Axes, key: str, points: list[Point]) -> None:
     if isinstance(values[0], str):
         choices = sorted(set(values), key=lambda text: (len(text), text))
         values = [choices.index(value) for value in values]
-        crowded = sum(map(len, choices)) > CROWDED
+        crowded = sum(map(len, choices)) > MAX_LABEL_CHARACTERS
         slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if crowded else {}
         axes.set_xticks(range(len(choices)), [literal(choice, 24) for choice in choices], **slant)
         axes.set_xlim(-0.5, len(choices) - 0.5)
-    placed = list(zip(values, points, strict=True))
-    scored = [(x, each) for x, each in placed if each.score is not None]
-    for kind, style in MARKS.items():
+    x_and_point = list(zip(values, points, strict=True))
+    scored = [(x, each) for x, each in x_and_point if each.score is not None]
+    for kind, style in MARKER_STYLES.items():
         if chosen := [(x, each.score) for x, each in scored if each.kind == kind]:
             x, y = zip(*chosen, strict=True)
             axes.plot(x, drawable(y), linestyle="", label=kind, **style)
-    if failed := [x for x, each in placed if each.score is None]:
+    if failed := [x for x, each in x_and_point if each.score is None]:
         on_top_edge: dict[str, Any] = {"transform": axes.get_xaxis_transform(), "clip_on": False}
         axes.plot(failed, [1] * len(failed), "x", color="black", label="failed", **on_top_edge)

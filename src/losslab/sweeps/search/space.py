@@ -1,4 +1,4 @@
-"""Hydra's sweep syntax as Optuna's distributions."""
+"""Translates Hydra's sweep syntax into Optuna's search distributions."""
 
 from collections.abc import Callable
 from functools import partial
@@ -13,7 +13,7 @@ Suggest = Callable[[Trial], Any]
 
 
 def suggester(override: Override) -> Suggest:
-    """A function that has a trial choose the override's value."""
+    """Returns a function that samples a value for this override from an Optuna trial."""
     name, sweep = override.get_key_element(), override.value()
     if isinstance(sweep, IntervalSweep):
         low, high, log = sweep.start, sweep.end, "log" in sweep.tags
@@ -27,11 +27,11 @@ def suggester(override: Override) -> Suggest:
         start, stop, step = sweep.start, sweep.stop, sweep.step
         assert start is not None and stop is not None
         require(step > 0 and start < stop, f"{override.input_line}: the range must rise")
-        # The end is a value too, as it is in Hydra's own Optuna sweeper.
-        whole = all(isinstance(each, int) for each in (start, stop, step))
-        suggest: Any = Trial.suggest_int if whole else Trial.suggest_float
+        # The range includes its end, as it does in Hydra's own Optuna sweeper.
+        all_ints = all(isinstance(each, int) for each in (start, stop, step))
+        suggest: Any = Trial.suggest_int if all_ints else Trial.suggest_float
         return partial(suggest, name=name, low=start, high=stop, step=step)
     choices = list(override.sweep_string_iterator())
     if getattr(sweep, "shuffle", False):
-        choices.sort()  # a study that goes on must find them as they were
+        choices.sort()  # A resumed study needs the choices in the same order as before.
     return partial(Trial.suggest_categorical, name=name, choices=choices)
