@@ -12,11 +12,11 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
-from benchmark_jobs import BASELINES, DATA, INPUTS, REPLACES, jobs
+from benchmark_jobs import BASELINES, COMPARED_WITH, DATA, INPUTS, jobs
 
 
 def measure(command: list[str], folder: str) -> tuple[float, float, str]:
-    """Seconds, the largest process's peak memory in GB, and the output."""
+    """Runs a command. Returns the seconds, the largest process's peak GB, and the output."""
     paths = os.pathsep.join(filter(None, [str(BASELINES), os.environ.get("PYTHONPATH")]))
     environment = os.environ | {"LOSSLAB_DATA": str(DATA), "PYTHONPATH": paths}
     if "alexnet" in command:  # TensorFlow's oneDNN falls back to a kernel that is 20 times slower
@@ -36,6 +36,7 @@ def measure(command: list[str], folder: str) -> tuple[float, float, str]:
 
 
 def score(outputs: list[str]) -> str:
+    """Formats the mean, over the repeats, of the first of these metrics that all of them print."""
     for name, form in (
         ("test/acc", "{:.2%}"),
         ("test/loss", "loss {:.2f}"),
@@ -52,7 +53,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", help=f"default: {', '.join(jobs(None))}")
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--keras-python", help="a Python that has Keras; without it, no Keras")
+    parser.add_argument(
+        "--keras-python", help="a Python with Keras, to include the Keras baselines"
+    )
     options = parser.parse_args()
     known = jobs(options.keras_python and os.path.abspath(options.keras_python))  # noqa: PTH100
     if unknown := set(options.jobs) - known.keys():
@@ -68,11 +71,12 @@ def main() -> None:
                     make(Path(folder, name))
             results = done[job] = defaultdict(list)
             for seed in range(5 if job == "mnist_fast" else options.repeats):
-                for name, command in known[job].items():  # in turn, so that drift hits all alike
+                # The contenders alternate, so that changes in machine load affect them equally.
+                for name, command in known[job].items():
                     words = [str(word).replace("{seed}", str(seed)) for word in command]
                     results[name].append(measure(words, folder))
-            results.pop("", None)  # a step that only prepares the next
-            other, name, times = REPLACES.get(job, ("", "", 0))
+            results.pop("", None)  # An unnamed command only prepares files, and is not reported.
+            other, name, times = COMPARED_WITH.get(job, ("", "", 0))
             for seconds, *rest in done.get(other, {}).get(name, []):
                 results[f"{name} on {other}, x {times}"].append((seconds * times, *rest))
             ours = results.get("losslab")

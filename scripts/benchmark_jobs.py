@@ -1,4 +1,4 @@
-"""What the benchmark runs, and the files that it makes for that."""
+"""The commands that the benchmark times, and the synthetic input files that they need."""
 
 import os
 import shlex
@@ -12,16 +12,16 @@ from PIL import Image
 ROOT = Path(__file__).resolve().parents[1]
 BASELINES = ROOT / "scripts" / "baselines"
 DATA = Path(os.environ.get("LOSSLAB_DATA", "data")).resolve()
-Job = dict[str, list]  # contender -> command, in which `{seed}` is the repeat's number
-# Job -> the job and contender that it is held against, and how many such runs it replaces.
-REPLACES = {"mnist_fast": ("mnist", "Keras", 1), "fence_study": ("fence", "bare loop", 32)}
+Job = dict[str, list]  # maps each contender to its command; `{seed}` becomes the repeat's index
+# Some jobs are compared with another job's baseline: job -> (other job, contender, number of runs).
+COMPARED_WITH = {"mnist_fast": ("mnist", "Keras", 1), "fence_study": ("fence", "bare loop", 32)}
 COPY_RUN = """import shutil, sys
 for count in (20, 200):
     for n in range(count): shutil.copytree(sys.argv[1], f"{sys.argv[1]}-{count}/{n}")"""
 
 
 def make_images(folder: Path, count: int, size: tuple[int, int]) -> None:
-    """JPEG files with detail at two scales."""
+    """Writes random JPEG files that, like photos, have both coarse and fine detail."""
     random = np.random.default_rng(0)
     for split, number in (("train", count), ("val", 128)):
         for index in range(number):
@@ -51,7 +51,7 @@ INPUTS = {
 INPUTS["rows"] = {f"{rows}.csv": partial(make_table, rows=rows) for rows in (20_000, 200_000)}
 
 
-def ours(line: str) -> list:
+def losslab_command(line: str) -> list:
     return [sys.executable, "-m", "losslab", *shlex.split(line)]
 
 
@@ -68,36 +68,37 @@ def mnist_jobs(keras: Job) -> dict[str, Job]:
     def untuned(name: str, batch_size: int, epochs: int) -> Job:
         line = f"train experiment=mnist model._target_=untuned.Untuned +model.name={name}"
         line += f" data.batch_size={batch_size} trainer.max_epochs={epochs}"
-        return {"losslab": ours(line)} | baselines(name, batch_size, epochs)
+        return {"losslab": losslab_command(line)} | baselines(name, batch_size, epochs)
 
     plain = "train experiment=mnist data=none model._target_=stock_lightning.Model +model.name=mlp"
     plain += f" +model.root={DATA} +model.batch_size=50 trainer.max_epochs=3"
     short = "train experiment=mnist trainer.max_epochs=1"
     files = f"{short} data=image_folder data.root=small data.size=28"
     return {
-        "mnist": {"losslab": ours("train experiment=mnist")} | baselines("mnist", 32, 10),
-        "mnist_fast": {"losslab": ours("train experiment=mnist_fast seed={seed}")},
+        "mnist": {"losslab": losslab_command("train experiment=mnist")}
+        | baselines("mnist", 32, 10),
+        "mnist_fast": {"losslab": losslab_command("train experiment=mnist_fast seed={seed}")},
         "lenet": untuned("lenet", 100, 5),
         "mlp": untuned("mlp", 50, 10),
         "plain": {
-            "losslab": ours(plain),
+            "losslab": losslab_command(plain),
             "stock Lightning": script("stock_lightning", "mlp", DATA, 50, 3),
         },
         "verbs": {
-            "train, 1 epoch": ours(f"{short} hydra.run.dir=run{{seed}}"),
-            "resume for 1 more": ours("resume run{seed} trainer.max_epochs=2"),
-            "check": ours("check experiment=mnist"),
-            "evaluate": ours("evaluate run{seed}"),
-            "predict 1,000": ours("predict run{seed} small/train/class0"),
-            "predict 10,000": ours("predict run{seed} small/train"),
-            "export": ours("export run{seed}"),
-            "surface": ours("surface run{seed}"),
+            "train, 1 epoch": losslab_command(f"{short} hydra.run.dir=run{{seed}}"),
+            "resume for 1 more": losslab_command("resume run{seed} trainer.max_epochs=2"),
+            "check": losslab_command("check experiment=mnist"),
+            "evaluate": losslab_command("evaluate run{seed}"),
+            "predict 1,000": losslab_command("predict run{seed} small/train/class0"),
+            "predict 10,000": losslab_command("predict run{seed} small/train"),
+            "export": losslab_command("export run{seed}"),
+            "surface": losslab_command("surface run{seed}"),
         },
         "images": {
-            "5,000 in memory": ours(f"{short} data.train_size=5000"),
-            "50,000 in memory": ours(f"{short} data.train_size=50000"),
-            "1,000 files": ours(f"{files} data.train_size=1000"),
-            "10,000 files": ours(f"{files} data.train_size=10000"),
+            "5,000 in memory": losslab_command(f"{short} data.train_size=5000"),
+            "50,000 in memory": losslab_command(f"{short} data.train_size=50000"),
+            "1,000 files": losslab_command(f"{files} data.train_size=1000"),
+            "10,000 files": losslab_command(f"{files} data.train_size=10000"),
         },
     }
 
@@ -105,33 +106,36 @@ def mnist_jobs(keras: Job) -> dict[str, Job]:
 def linear_jobs(keras: Job) -> dict[str, Job]:
     line = "train experiment=linear trainer.max_epochs="
     growth = {
-        "200 validations": ours(f"{line}200 hydra.run.dir=line{{seed}}"),
-        "2,000 validations": ours(f"{line}2000"),
+        "200 validations": losslab_command(f"{line}200 hydra.run.dir=line{{seed}}"),
+        "2,000 validations": losslab_command(f"{line}2000"),
         "": [sys.executable, "-c", COPY_RUN, "line{seed}"],
-        "report 1 run": ours("report line{seed}"),
-        "report 20 runs": ours("report line{seed}-20"),
-        "report 200 runs": ours("report line{seed}-200"),
-        "sweep of 3": ours(f"{line}5 seed=range(3) -m"),
-        "sweep of 30": ours(f"{line}5 seed=range(30) -m"),
-        "search of 3": ours(f"{line}5 search=optuna hydra.sweeper.n_trials=3"),
-        "search of 30": ours(f"{line}5 search=optuna hydra.sweeper.n_trials=30"),
+        "report 1 run": losslab_command("report line{seed}"),
+        "report 20 runs": losslab_command("report line{seed}-20"),
+        "report 200 runs": losslab_command("report line{seed}-200"),
+        "sweep of 3": losslab_command(f"{line}5 seed=range(3) -m"),
+        "sweep of 30": losslab_command(f"{line}5 seed=range(30) -m"),
+        "search of 3": losslab_command(f"{line}5 search=optuna hydra.sweeper.n_trials=3"),
+        "search of 30": losslab_command(f"{line}5 search=optuna hydra.sweeper.n_trials=30"),
     }
     return {"runs": growth}
 
 
 def fence_jobs(keras: Job) -> dict[str, Job]:
     fence = {
-        "losslab": ours("train experiment=fence"),
+        "losslab": losslab_command("train experiment=fence"),
         "stock Lightning": script("stock_lightning", "fence"),
         "bare loop": script("bare_loop"),
     }
-    return {"fence": fence, "fence_study": {"losslab": ours("train experiment=fence_study")}}
+    return {
+        "fence": fence,
+        "fence_study": {"losslab": losslab_command("train experiment=fence_study")},
+    }
 
 
 def text_jobs(keras: Job) -> dict[str, Job]:
     file = DATA / "shakespeare.txt"
     text = {
-        "losslab": ours(f"train experiment=text data.file={file}"),
+        "losslab": losslab_command(f"train experiment=text data.file={file}"),
         "nanoGPT's recipe": script("char_loop", file),
     }
     return {"text": text}
@@ -140,13 +144,13 @@ def text_jobs(keras: Job) -> dict[str, Job]:
 def alexnet_jobs(keras: Job) -> dict[str, Job]:
     others = {name: [*command, "alexnet", "photos", 128, 2] for name, command in keras.items()}
     line = "train experiment=alexnet data.root=photos trainer.max_epochs=2"
-    return {"alexnet": {"losslab": ours(line)} | others}
+    return {"alexnet": {"losslab": losslab_command(line)} | others}
 
 
 def finetune_job(network: str, size: int) -> Job:
     line = f"train experiment=finetune data.root=photos data.size={size} augment=standard"
     return {
-        "losslab": ours(f"{line} model.name={network} model.pretrained=false"),
+        "losslab": losslab_command(f"{line} model.name={network} model.pretrained=false"),
         "tutorial": script("stock_finetune", "photos", network, size, 32, 10),
     }
 
@@ -158,11 +162,14 @@ def jobs(keras_python: str | None) -> dict[str, Job]:
         "pipeline": {name: script("pipelines", name, "photos") for name in ("losslab", "tutorial")},
         "finetune": finetune_job("resnet10t", 64),
         "finetune_tiny": finetune_job("test_resnet", 160),
-        "rows": {"20,000": ours(f"{table}20000.csv"), "200,000": ours(f"{table}200000.csv")},
+        "rows": {
+            "20,000": losslab_command(f"{table}20000.csv"),
+            "200,000": losslab_command(f"{table}200000.csv"),
+        },
         "start-up": {
-            "--help": ours("train --help"),
-            "--cfg job": ours("train --cfg job"),
-            "an unknown key": ours("train unknown=1"),
+            "--help": losslab_command("train --help"),
+            "--cfg job": losslab_command("train --cfg job"),
+            "an unknown key": losslab_command("train unknown=1"),
         },
     }
     for example in (mnist_jobs, linear_jobs, fence_jobs, text_jobs, alexnet_jobs):

@@ -1,4 +1,4 @@
-"""Regenerates docs/images/ from real runs. Arguments limit it to images with those prefixes."""
+"""Regenerates docs/images/ from real runs. Give name prefixes to redraw only some images."""
 
 import os
 import shutil
@@ -10,9 +10,9 @@ from pathlib import Path
 from PIL import Image
 
 ROOT = Path(__file__).resolve().parents[1]
-DATA = os.environ.get("LOSSLAB_TEST_DATA", "data")  # for what has no download
+DATA = os.environ.get("LOSSLAB_TEST_DATA", "data")  # holds datasets that are not downloaded
 FUNCTIONS = ("diagonal", "arc", "saddle")
-# Overrides for `train` -> {image: the file in the run's folder}
+# Maps the overrides of each `train` run to {image name in the docs: file in the run's folder}.
 RUNS = {
     "experiment=fence": {"overfitting": "loss.png", "fence": "fence.png"},
     "experiment=fence data.split=random": {"fence_random": "loss.png"},
@@ -45,6 +45,7 @@ RUNS = {
         "oscillating": "0/loss.png",
     },
 }
+# These files are written by a second command, after training.
 MADE_BY = {"surface.png": "surface", "confusion.png": "evaluate", "mistakes.png": "evaluate"}
 
 
@@ -52,15 +53,15 @@ def run(*arguments: str) -> None:
     subprocess.run([sys.executable, "-m", "losslab", *arguments], check=True)
 
 
-def save(picture: Path, image: str) -> None:
-    """With 256 colours, which keep the repository small."""
-    colours = Image.open(picture).convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE)
+def save(source: Path, image: str) -> None:
+    """Copies a figure into docs/images/, reduced to 256 colours to keep the repository small."""
+    colours = Image.open(source).convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE)
     colours.save(ROOT / f"docs/images/{image}.png")
 
 
 def main() -> None:
     if "range_test".startswith(tuple(sys.argv[1:] or [""])):
-        with tempfile.TemporaryDirectory() as folder:  # its finding makes it exit with 1
+        with tempfile.TemporaryDirectory() as folder:  # `check` is expected to exit with 1 here.
             subprocess.run([sys.executable, "-m", "losslab", "check", "optimizer.lr=3"], cwd=folder)
             save(Path(folder, "range_test.png"), "range_test")
     for overrides, images in RUNS.items():

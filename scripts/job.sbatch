@@ -1,5 +1,5 @@
 #!/bin/bash
-# With the environment active: sbatch scripts/job.sbatch experiment=mnist trainer=ddp
+# Activate the environment, then run: sbatch scripts/job.sbatch experiment=mnist trainer=ddp
 # Add your own --gpus-per-node, --cpus-per-task, --mem and --time, here or before the script's name.
 #SBATCH --nodes=1
 #SBATCH --ntasks-per-node=1

@@ -1,4 +1,5 @@
-# Small crops and no mirroring, which suits digits and letters too. Transforms get and give uint8.
+# Mild random crops and no flips, so it also suits digits and letters.
+# Transforms take and return uint8 images.
 _target_: torchvision.transforms.v2.Compose
 transforms:
   - _target_: torchvision.transforms.v2.RandomResizedCrop

@@ -1,1 +1,1 @@
-# Pictures as they are.
+# No augmentation.

@@ -1,4 +1,4 @@
-# Crops and mirror images, for photographs. Transforms get and give uint8.
+# Random crops and horizontal flips, for photographs. Transforms take and return uint8 images.
 _target_: torchvision.transforms.v2.Compose
 transforms:
   - _target_: torchvision.transforms.v2.RandomResizedCrop

@@ -1,4 +1,4 @@
-# The history and the checkpoints are always on.
+# The history and checkpoint callbacks are always on, so they are not listed here.
 chart:
   _target_: losslab.callbacks.LossChart
   title: ${name}

@@ -2,6 +2,6 @@ defaults:
   - default
   - _self_
 
-ema:  # validation and the checkpoints then use a moving average of the weights
+ema:  # Validation and checkpoints use an exponential moving average of the weights
   _target_: pytorch_lightning.callbacks.EMAWeightAveraging
-  decay: 0.98  # for each optimizer step
+  decay: 0.98  # per optimizer step

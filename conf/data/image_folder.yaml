@@ -1,14 +1,14 @@
 _target_: losslab.images.folder.ImageFolderData
-root: ???  # a folder for each class, with or without train/, val/ and test/ above them
+root: ???  # has one folder per class, either directly or inside train/, val/ and test/
 size: 64
-crop: false  # true takes each picture's middle square, and false stretches it to one
+crop: false  # true crops each image to its central square; false stretches it to a square
 channels: 3
-batch_size: 32  # for each process
-num_workers: null  # null follows the machine's cores, and on 4 or fewer uses none for kept pictures
-cache_mb: 4000  # for decoded pictures, in each process; the rest are decoded each time
-train_size: null  # an int counts samples, a float is a share, and null takes all that is left
-val_size: 0.1  # unless there is a val/
-test_size: 0.1  # unless there is a train/
+batch_size: 32  # per process
+num_workers: null  # null chooses by CPU count; with up to 4 cores and all images cached, it is 0
+cache_mb: 4000  # per process, for decoded images; those that do not fit are decoded on every use
+train_size: null  # a number of samples (int), a fraction (float), or null for all that remain
+val_size: 0.1  # ignored if root has a val/ folder
+test_size: 0.1  # ignored if root has a train/ folder
 split_seed: 0
-folds: null  # k-fold cross-validation, in place of val_size
-fold: null
+folds: null  # the k of k-fold cross-validation, which replaces val_size
+fold: null  # which fold is the validation set

@@ -1,5 +1,5 @@
 defaults:
-  - fashion_mnist  # the same settings
+  - fashion_mnist  # MNIST takes the same settings.
   - _self_
 
 _target_: losslab_examples.mnist.data.MNISTData

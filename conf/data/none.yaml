@@ -1,2 +1,2 @@
-# For a module that has its own loaders.
+# For a module that has its own data loaders.
 _target_: pytorch_lightning.LightningDataModule

@@ -1,14 +1,14 @@
 _target_: losslab.tables.data.TableData
-file: ???  # CSV
-target: ???  # a column, or a list of numeric ones
-task: null  # classification or regression; null goes by the target's values
-ignore: []  # columns
-keep: []  # columns that would be taken for identifiers
-group: null  # a column, such as the patient, whose rows stay on one side of each split
-batch_size: null  # null is a hundredth of the training rows, from 16 to 1024
-train_size: null  # an int counts rows, a float is a share, and null takes all that is left
+file: ???  # a CSV file
+target: ???  # the column to predict, or a list of numeric columns
+task: null  # classification or regression; null infers it from the target's values
+ignore: []  # columns to leave out of the inputs
+keep: []  # columns to use as inputs even though they look like identifiers
+group: null  # a column, such as a patient ID; rows with the same value stay in the same split
+batch_size: null  # null uses 1% of the training rows, but at least 16 and at most 1024
+train_size: null  # a number of rows (int), a fraction (float), or null for all that remain
 val_size: 0.1
 test_size: 0.1
 split_seed: 0
-folds: null  # k-fold cross-validation, in place of val_size
-fold: null
+folds: null  # the k of k-fold cross-validation, which replaces val_size
+fold: null  # which fold is the validation set

@@ -1,4 +1,4 @@
 _target_: losslab_examples.text.data.TextData
-file: ???  # UTF-8; the last tenth is for validation
-context: 64  # characters
+file: ???  # a UTF-8 text file; its last 10% is the validation set
+context: 64  # the context length, in characters
 batch_size: 12

@@ -1,5 +1,5 @@
 # @package _global_
-# The same three batches again and again: a sound model takes the train loss near zero
+# Trains on the same three batches repeatedly. A working model gets the train loss near zero.
 test: false
 trainer:
   max_epochs: 100

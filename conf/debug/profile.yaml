@@ -1,5 +1,5 @@
 # @package _global_
-# One epoch, then the time spent in each of Lightning's hooks
+# Trains for one epoch, then prints the time spent in each of Lightning's hooks
 trainer:
   max_epochs: 1
   profiler: simple

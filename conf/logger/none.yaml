@@ -1,1 +1,1 @@
-# No logger. The history and the chart are written all the same.
+# No logger. The history and the chart are still written.

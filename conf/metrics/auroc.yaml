@@ -1,3 +1,3 @@
 auroc:
   _target_: torchmetrics.classification.MulticlassAUROC
-  average: weighted  # a macro mean would count each absent class as 0
+  average: weighted  # A macro average would score each class that has no samples as 0.

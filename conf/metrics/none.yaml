@@ -1,1 +1,1 @@
-# Only the model's own.
+# No extra metrics, only those that the model logs itself.

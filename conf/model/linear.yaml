@@ -1,3 +1,3 @@
 _target_: losslab_examples.linear.model.Line
 bias: false
-w: 0.0  # where the descent starts
+w: 0.0  # the initial value

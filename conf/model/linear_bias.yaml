@@ -1,4 +1,4 @@
 _target_: losslab_examples.linear.model.Line
 bias: true
-w: 0.5  # where the descent starts
+w: 0.5  # the initial values of w and b
 b: -1.8

@@ -1,4 +1,4 @@
 _target_: torch.optim.Adam
 lr: 0.001
 weight_decay: 0.0
-fused: null  # true takes each step in one kernel: faster, and equal up to rounding
+fused: null  # true runs each update as one kernel, which is faster and equal up to rounding

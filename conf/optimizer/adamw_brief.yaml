@@ -1,4 +1,4 @@
-# Averages over fewer steps, for a transformer that trains for a few hundred.
+# AdamW with lower betas, for a transformer that trains for only a few hundred steps.
 defaults:
   - adamw_fused
   - _self_

@@ -1,4 +1,4 @@
-# The peak is optimizer.lr.
+# The peak learning rate is optimizer.lr.
 _target_: losslab.callbacks.Schedule
 name: OneCycleLR
 interval: step

@@ -2,7 +2,7 @@
 _target_: losslab.callbacks.Plateau
 monitor: val/loss
 factor: 0.5
-patience: 5  # validations
+patience: 5  # validations without improvement before the learning rate is reduced
 min_delta: 0.0001
 cooldown: 0
 min_lr: 0.0

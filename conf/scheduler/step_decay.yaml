@@ -1,3 +1,3 @@
 _target_: losslab.callbacks.StepDecay
-drop: 0.5
+drop: 0.5  # the factor that multiplies the learning rate
 every: 10  # epochs

@@ -1,6 +1,6 @@
-# The peak is optimizer.lr.
+# Linear warmup, then cosine decay. The peak learning rate is optimizer.lr.
 _target_: losslab.callbacks.Schedule
 name: losslab.callbacks.schedules.WarmupCosineLR
 interval: step
-warmup: 0.05  # an int counts optimizer steps, and a float is a share of the run
+warmup: 0.05  # a number of optimizer steps (int), or a fraction of the run (float)
 min_lr: 0.0  # at the last step

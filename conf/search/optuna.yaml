@@ -1,5 +1,5 @@
 # @package _global_
-# Searches for the best validation's best monitor.metric.
+# A hyperparameter search with Optuna. A trial's score is its best value of monitor.metric.
 defaults:
   - override /hydra/sweeper: optuna
 
@@ -13,7 +13,7 @@ hydra:
       seed: 0
     pruner:  # null trains every trial to its end
       _target_: optuna.pruners.SuccessiveHalvingPruner
-      min_resource: 2  # validations; after 2, 4, 8, ... the better half of the trials go on
+      min_resource: 2  # After 2, 4, 8, ... validations, only the better half of trials continue.
       reduction_factor: 2
-    params:  # and any key that the command line gives a list or an interval
+    params:  # Keys given a list or an interval on the command line are searched too.
       optimizer.lr: tag(log, interval(0.0001, 0.1))

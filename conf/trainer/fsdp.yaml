@@ -1,4 +1,4 @@
-# Divides the weights among the devices. The module shards its layers in `configure_model`.
+# Shards the weights across devices (FSDP). The module must shard its layers in `configure_model`.
 defaults:
   - default
   - _self_

@@ -1,4 +1,4 @@
-"""The fence example as a plain PyTorch loop."""
+"""Baseline: the fence example as a plain PyTorch loop."""
 
 import networks
 import torch

@@ -1,7 +1,9 @@
-"""usage: char_loop.py FILE
+"""Baseline: the text example as a plain PyTorch loop, with the settings of nanoGPT's CPU recipe.
 
-A plain loop with the settings of nanoGPT's CPU recipe: a GPT of 4 layers, 4 heads and
-width 128 without biases, 2,000 steps of 12 x 64 characters, and 20 batches of each split every 250.
+The GPT has 4 layers, 4 heads, width 128 and no biases. It trains for 2,000 steps on batches of
+12 x 64 characters. Every 250 steps, the loss is estimated on 20 batches of each split.
+
+usage: char_loop.py FILE
 """
 
 import math
@@ -34,7 +36,7 @@ class Block(nn.Module):
 class GPT(nn.Module):
     def __init__(self, characters):
         super().__init__()
-        self.embed, self.place = nn.Embedding(characters, WIDTH), nn.Embedding(CONTEXT, WIDTH)
+        self.embed, self.position = nn.Embedding(characters, WIDTH), nn.Embedding(CONTEXT, WIDTH)
         blocks = (Block() for _ in range(DEPTH))
         self.blocks = nn.Sequential(*blocks, nn.LayerNorm(WIDTH, bias=False))
         for name, weight in self.named_parameters():
@@ -43,14 +45,14 @@ class GPT(nn.Module):
                 nn.init.normal_(weight, std=0.02 / math.sqrt(2 * DEPTH) if residual else 0.02)
 
     def forward(self, tokens):
-        return F.linear(self.blocks(self.embed(tokens) + self.place.weight), self.embed.weight)
+        return F.linear(self.blocks(self.embed(tokens) + self.position.weight), self.embed.weight)
 
 
 def main(file):
     text = Path(file).read_text()
-    numbers = {character: n for n, character in enumerate(sorted(set(text)))}
-    train, val = torch.tensor([numbers[each] for each in text]).tensor_split([len(text) * 9 // 10])
-    model = GPT(len(numbers)).to(DEVICE)
+    token_of = {character: n for n, character in enumerate(sorted(set(text)))}
+    train, val = torch.tensor([token_of[each] for each in text]).tensor_split([len(text) * 9 // 10])
+    model = GPT(len(token_of)).to(DEVICE)
     groups = [
         {"params": [w for w in model.parameters() if w.dim() == dim], "weight_decay": decay}
         for dim, decay in ((2, 0.1), (1, 0.0))
@@ -69,9 +71,10 @@ def main(file):
                     sum(loss_on(each).item() for _ in range(20)) / 20 for each in (train, val)
                 ]
             print("step {} train/loss {:.4f} val/loss {:.4f}".format(step, *losses))
-        left = (1 + math.cos(math.pi * (step - WARMUP) / (STEPS - WARMUP))) / 2
+        cosine = (1 + math.cos(math.pi * (step - WARMUP) / (STEPS - WARMUP))) / 2
+        lr = 1e-3 * (step + 1) / (WARMUP + 1) if step < WARMUP else 1e-4 + 9e-4 * cosine
         for group in optimizer.param_groups:
-            group["lr"] = 1e-3 * (step + 1) / (WARMUP + 1) if step < WARMUP else 1e-4 + 9e-4 * left
+            group["lr"] = lr
         optimizer.zero_grad()
         loss_on(train).backward()
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)

@@ -18,7 +18,7 @@ def mnist() -> nn.Module:
 
 
 def lenet() -> nn.Module:
-    """Nothing was tuned on this or `mlp`. Every contender runs them exactly as written."""
+    """LeNet. losslab was not tuned for this or for `mlp`, and runs both exactly as written."""
     return nn.Sequential(
         *(nn.Conv2d(1, 20, 5), nn.ReLU(), nn.MaxPool2d(2)),
         *(nn.Conv2d(20, 50, 5), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten()),
@@ -39,7 +39,7 @@ def fence() -> nn.Module:
 
 
 def fence_points() -> list[tuple[torch.Tensor, torch.Tensor]]:
-    """Train, validation and test."""
+    """The (inputs, targets) of the fence example's train, validation and test sets."""
     axis = torch.linspace(0, 1, 100)
     x = torch.cartesian_prod(axis, axis)[torch.randperm(10_000)]
     a, b = x.T

@@ -1,4 +1,7 @@
-"""usage: pipelines.py (losslab|tutorial) DIR. Augmented 224 px batches, and no model."""
+"""Measures how fast a data pipeline delivers augmented 224 px images, without a model.
+
+usage: pipelines.py (losslab|tutorial) DIR
+"""
 
 import sys
 import time
@@ -10,15 +13,15 @@ from torchvision.transforms import v2
 kind, root = sys.argv[1:]
 if kind == "tutorial":
     steps = [transforms.RandomResizedCrop(224, (0.5, 1)), transforms.RandomHorizontalFlip()]
-    pictures = datasets.ImageFolder(
+    images = datasets.ImageFolder(
         f"{root}/train", transforms.Compose([*steps, transforms.ToTensor()])
     )
-    loader = DataLoader(pictures, 32, shuffle=True, num_workers=2)
+    loader = DataLoader(images, 32, shuffle=True, num_workers=2)
 else:
     from losslab.images.folder import ImageFolderData
     from losslab.process.speed import tune_memory
 
-    tune_memory()  # as the command line does
+    tune_memory()  # The `losslab` command does this too.
     augment = v2.Compose([v2.RandomResizedCrop(224, (0.5, 1)), v2.RandomHorizontalFlip()])
     data = ImageFolderData(root, crop=True, size=224, channels=3, num_workers=None, augment=augment)
     loader = data.train_dataloader()

@@ -1,6 +1,6 @@
-"""usage: stock_finetune.py DIR NETWORK SIZE BATCH_SIZE EPOCHS
+"""Baseline: torchvision's transfer-learning tutorial, with the transforms of `augment=standard`.
 
-torchvision's transfer-learning tutorial, with the augmentation of `augment=standard`.
+usage: stock_finetune.py DIR NETWORK SIZE BATCH_SIZE EPOCHS
 """
 
 import os

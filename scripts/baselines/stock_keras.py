@@ -1,4 +1,7 @@
-"""usage: stock_keras.py (mnist|lenet|mlp|alexnet) DATA_DIR BATCH_SIZE EPOCHS"""
+"""Baseline: the benchmark's image classifiers in Keras.
+
+usage: stock_keras.py (mnist|lenet|mlp|alexnet) DATA_DIR BATCH_SIZE EPOCHS
+"""
 
 import sys
 
@@ -34,14 +37,14 @@ def read(prefix):
     return x.reshape(-1, 28, 28, 1).astype("float32") / 255, y
 
 
-def pictures(split):
+def images(split):
     return keras.utils.image_dataset_from_directory(
         f"{root}/{split}", batch_size=batch_size, image_size=(227, 227)
     )
 
 
 if name == "alexnet":
-    model.fit(pictures("train"), validation_data=pictures("val"), epochs=epochs, verbose=2)
+    model.fit(images("train"), validation_data=images("val"), epochs=epochs, verbose=2)
 else:
     x, y = read("train")
     val = (x[55_000:], y[55_000:])

@@ -1,4 +1,7 @@
-"""usage: stock_lightning.py fence | (mnist|lenet|mlp) DATA_DIR BATCH_SIZE EPOCHS"""
+"""Baseline: the benchmark's networks in Lightning, without losslab.
+
+usage: stock_lightning.py fence | (mnist|lenet|mlp) DATA_DIR BATCH_SIZE EPOCHS
+"""
 
 import sys
 
@@ -14,7 +17,7 @@ STAGES = ("train", "val", "test")
 
 
 class Model(pl.LightningModule):
-    """With its own loaders, so that `losslab train data=none` can run it too."""
+    """A module with its own data loaders, so that `losslab train data=none` can run it too."""
 
     def __init__(self, name, root=None, batch_size=None):
         super().__init__()

@@ -1,4 +1,4 @@
-"""An untuned network as a user would add it to the template."""
+"""Wraps a network from networks.py in a `Classifier`, as a user of the template would."""
 
 import networks
 
