@@ -1,4 +1,5 @@
-"""The probes behind `losslab check`, one a file. `lab.py` is what they all work with.
+"""The probes behind `losslab check`: short experiments that look for causes of bad training.
 
-A probe watches what a step does, and never reads its code.
+Each probe is a file with a function `probe(ctx)` that yields findings, and `run.py` lists them.
+A probe observes what the module's step computes, and never reads its source code.
 """

@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from losslab.check.lab import Lab, Skipped, size_of
+from losslab.check.context import ProbeContext
+from losslab.check.step_runner import Skipped, size_of
 from losslab.check.trace import VALUE_LOSSES, Trace, same_values
-from losslab.check.trials import loss_on, trials_of
+from losslab.check.trials import loss_on
 from losslab.curves.findings import Finding
 
 MIN_ROWS, MAX_BATCHES = 24, 8  # that are compared
@@ -25,22 +26,22 @@ NOT_RANDOM = "Make it depend on self.training, or keep it to the training data"
 SAME_ORDER = "Number the classes, and order the inputs, alike in both splits"
 
 
-def probe(lab: Lab) -> Iterator[Finding]:
-    lab.require_step()
-    if not lab.val:
+def probe(ctx: ProbeContext) -> Iterator[Finding]:
+    ctx.require_step()
+    if not ctx.val:
         raise Skipped("there is no validation data")
-    lab.reset()
-    if evidence := other_scale(lab):
+    ctx.reset()
+    if evidence := other_scale(ctx):
         yield Finding("eval_mismatch", evidence, SAME_STEPS)
-    elif evidence := random_outputs(lab) or random_inputs(lab):
+    elif evidence := random_outputs(ctx) or random_inputs(ctx):
         yield Finding("eval_mismatch", evidence, NOT_RANDOM)
-    elif evidence := other_meaning(lab):
+    elif evidence := other_meaning(ctx):
         yield Finding("eval_mismatch", evidence, SAME_ORDER)
 
 
-def validation_trace(lab: Lab, batch: Any, seed: int = 0) -> Trace:
-    with lab.validating():
-        return lab.trace(batch, "validation_step", seed)
+def validation_trace(ctx: ProbeContext, batch: Any, seed: int = 0) -> Trace:
+    with ctx.validating():
+        return ctx.trace(batch, "validation_step", seed)
 
 
 def seen_by_model(traces: Iterator[Trace]) -> dict[str, Tensor]:
@@ -70,15 +71,15 @@ def spaced(batches: list[Any]) -> list[Any]:
     return [batches[at * len(batches) // wanted] for at in range(wanted)]
 
 
-def other_scale(lab: Lab) -> str | None:
-    ours = seen_by_model(lab.trace(batch) for batch in spaced(lab.train))
-    theirs = seen_by_model(validation_trace(lab, batch) for batch in spaced(lab.val))
-    lab.reset()
+def other_scale(ctx: ProbeContext) -> str | None:
+    ours = seen_by_model(ctx.trace(batch) for batch in spaced(ctx.train))
+    theirs = seen_by_model(validation_trace(ctx, batch) for batch in spaced(ctx.val))
+    ctx.reset()
     for name, x in ours.items():
         if (y := theirs.get(name)) is None or x.shape[1] != y.shape[1]:
             continue
         if (at := most_changed_column(x, y)) is not None:
-            what = f"{lab.column(at, x.shape[1])} of {name}" if x.shape[1] > 1 else name
+            what = f"{ctx.column(at, x.shape[1])} of {name}" if x.shape[1] > 1 else name
             train, val = (f"{each[:, at].mean():.3g} ± {each[:, at].std():.3g}" for each in (x, y))
             return f"{what} is {train} in training, and {val} in validation"
     return None
@@ -99,14 +100,14 @@ def most_changed_column(train: Tensor, val: Tensor) -> int | None:
     return rich[int((shift / SHIFT + ratio / RATIO).argmax())]
 
 
-def random_outputs(lab: Lab) -> str | None:
-    one, other = (validation_trace(lab, lab.val[0], seed) for seed in (0, 1))
+def random_outputs(ctx: ProbeContext) -> str | None:
+    one, other = (validation_trace(ctx, ctx.val[0], seed) for seed in (0, 1))
     if one.random_dropout:
         return f"dropout after {one.random_dropout} stays on in validation"
-    if one.prediction is None or other.prediction is None or lab.target_place is None:
+    if one.prediction is None or other.prediction is None or ctx.target_place is None:
         return None
     # A generative model draws on purpose, and its target is no label.
-    x, y = lab.inputs(lab.val)[0], lab.targets(lab.val)[0]
+    x, y = ctx.inputs(ctx.val)[0], ctx.targets(ctx.val)[0]
     supervised = any(same_values(call.target, y) for call in one.losses)
     if not supervised or (y.is_floating_point() and y.numel() == x.numel()):
         return None
@@ -117,31 +118,31 @@ def random_outputs(lab: Lab) -> str | None:
     return None
 
 
-def random_inputs(lab: Lab) -> str | None:
-    twice = lab.val[:1] + lab.read_validation(limit=1)
-    if lab.target_place is None:
+def random_inputs(ctx: ProbeContext) -> str | None:
+    twice = ctx.val[:1] + ctx.read_validation(limit=1)
+    if ctx.target_place is None:
         return None
-    targets = lab.targets(twice)
+    targets = ctx.targets(twice)
     # A shuffled loader gives other inputs too, which only targets that vary can reveal.
     same_samples = same_values(*targets) and len(targets[0].unique()) > 1
-    if same_samples and not same_values(*lab.inputs(twice)):
+    if same_samples and not same_values(*ctx.inputs(twice)):
         return "the first validation batch has the same targets each time, and other inputs"
     return None
 
 
-def other_meaning(lab: Lab) -> str | None:
+def other_meaning(ctx: ProbeContext) -> str | None:
     """What helps on training samples that were held back must not harm in validation."""
     try:
-        trials = trials_of(lab)
+        trials = ctx.trials
     except Skipped:
         return None
     if not trials.held_back:
         return None
-    lab.reset()
-    val_before = loss_on(lab, spaced(lab.val))
-    lab.reset(trials.weights)
-    val_after = loss_on(lab, spaced(lab.val))
-    lab.reset()
+    ctx.reset()
+    val_before = loss_on(ctx, spaced(ctx.val))
+    ctx.reset(trials.weights)
+    val_after = loss_on(ctx, spaced(ctx.val))
+    ctx.reset()
     after = trials.losses[trials.best]
     if after < LEARNT_WELL * trials.start and val_after > WORSE_THAN_UNTRAINED * val_before:
         return (

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from losslab.check.batch_contents import row_ids
-from losslab.check.lab import Lab, Skipped
+from losslab.check.context import ProbeContext
+from losslab.check.step_runner import Skipped
 from losslab.curves.findings import Finding
 
 SHARED, MIN_SHARED = 0.02, 3  # a leak has this share of the validation samples, and this many
@@ -19,20 +20,20 @@ GIVES_AWAY = 0.996  # the share of a column's variance that a numeric target exp
 SEPARATES = 0.97  # or that the class does
 
 
-def probe(lab: Lab) -> Iterator[Finding]:
-    if evidence := shared_samples(lab):
+def probe(ctx: ProbeContext) -> Iterator[Finding]:
+    if evidence := shared_samples(ctx):
         suggestion = "Split once, with copies on one side, and before any oversampling"
         yield Finding("leak", evidence, suggestion)
-    elif evidence := target_in_inputs(lab):
+    elif evidence := target_in_inputs(ctx):
         yield Finding("leak", evidence, "Leave it out of the inputs, or shift the targets")
-    elif not lab.val:
+    elif not ctx.val:
         raise Skipped("there is no validation data")
 
 
-def shared_samples(lab: Lab) -> str | None:
-    trained = [each for x in lab.inputs(lab.train) for each in row_ids(x)]
-    held_out = [each for x in lab.inputs(lab.val) for each in row_ids(x)]
-    known, x = set(trained), lab.inputs(lab.train)[0]
+def shared_samples(ctx: ProbeContext) -> str | None:
+    trained = [each for x in ctx.inputs(ctx.train) for each in row_ids(x)]
+    held_out = [each for x in ctx.inputs(ctx.val) for each in row_ids(x)]
+    known, x = set(trained), ctx.inputs(ctx.train)[0]
     discrete = len(x.unique()) < x.numel() / 2 and x[0].numel() < SMALL_SAMPLE
     by_chance = CHANCE * (1 - len(known) / len(trained)) if discrete else 0
     shared = [number for number, each in enumerate(held_out) if each in known]
@@ -44,13 +45,13 @@ def shared_samples(lab: Lab) -> str | None:
     )
 
 
-def target_in_inputs(lab: Lab) -> str | None:
-    x = lab.inputs(lab.train)
-    if not x[0].is_floating_point() and lab.reconstructs:
+def target_in_inputs(ctx: ProbeContext) -> str | None:
+    x = ctx.inputs(ctx.train)
+    if not x[0].is_floating_point() and ctx.reconstructs:
         return "each position's target is its own input token"
-    if lab.target_place is None:
+    if ctx.target_place is None:
         return None
-    y = lab.targets(lab.train)
+    y = ctx.targets(ctx.train)
     same_shapes = all(each.shape[1:] == x[0].shape[1:] for each in x)
     one_target_each = y[0].numel() == len(x[0])
     if not (same_shapes and one_target_each and x[0].dim() in (2, 3)):
@@ -63,7 +64,7 @@ def target_in_inputs(lab: Lab) -> str | None:
         matches = (rows.flatten(1) == target[:, None]).all(0).nonzero()
         return f"value {matches[0].item()} of each sample is its target" if len(matches) else None
     if (at := telling_column(rows, target)) is not None:
-        return f"the input's {lab.column(at, rows.shape[1])} alone gives the target away"
+        return f"the input's {ctx.column(at, rows.shape[1])} alone gives the target away"
     return None
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from torch import Tensor
 
-from losslab.check.lab import Lab
+from losslab.check.context import ProbeContext
 from losslab.check.trace import BINARY_LOSSES, CLASS_LOSSES, VALUE_LOSSES, LossCall
 from losslab.curves.findings import Finding
 
@@ -32,13 +32,13 @@ TOLERANCE = 1e-2  # for probabilities to add up to 1
 Problem = tuple[str, str]  # evidence and suggestion
 
 
-def probe(lab: Lab) -> Iterator[Finding]:
-    lab.require_known_loss()
-    for call in lab.first.losses:
+def probe(ctx: ProbeContext) -> Iterator[Finding]:
+    ctx.require_known_loss()
+    for call in ctx.first.losses:
         if problem := shapes(call) or scores(call) or reach(call):
             evidence, suggestion = problem
-            if lab.first.layers:
-                evidence += f" (after {lab.first.layers[-1].name})"
+            if ctx.first.layers:
+                evidence += f" (after {ctx.first.layers[-1].name})"
             yield Finding("loss_mismatch", evidence, suggestion)
             return
 

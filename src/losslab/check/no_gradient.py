@@ -2,32 +2,32 @@
 
 from collections.abc import Iterator
 
-from losslab.check.lab import Lab
+from losslab.check.context import ProbeContext
 from losslab.curves.findings import Finding
 
 SHOWN = 4  # names in a finding
 STEPS = 3  # more than one, as a layer may be dropped at random
 
 
-def probe(lab: Lab) -> Iterator[Finding]:
-    lab.require_step()
-    if problem := stray_weights(lab) or untrained_weights(lab):
+def probe(ctx: ProbeContext) -> Iterator[Finding]:
+    ctx.require_step()
+    if problem := stray_weights(ctx) or untrained_weights(ctx):
         yield Finding("no_gradient", *problem)
 
 
-def stray_weights(lab: Lab) -> tuple[str, str] | None:
+def stray_weights(ctx: ProbeContext) -> tuple[str, str] | None:
     """Evidence and suggestion."""
-    if strays := sorted(lab.first.used - dict(lab.module.named_parameters()).keys()):
+    if strays := sorted(ctx.first.used - dict(ctx.module.named_parameters()).keys()):
         evidence = f"the step uses {listed(strays)}, which the module does not hold"
         return evidence, "Keep layers in an nn.ModuleList, and make them in __init__"
     return None
 
 
-def untrained_weights(lab: Lab) -> tuple[str, str] | None:
-    lab.require_automatic_optimization()
-    weights = dict(lab.module.named_parameters())
-    used, reached = used_and_reached(lab)
-    if lab.first.loss is None:
+def untrained_weights(ctx: ProbeContext) -> tuple[str, str] | None:
+    ctx.require_automatic_optimization()
+    weights = dict(ctx.module.named_parameters())
+    used, reached = used_and_reached(ctx)
+    if ctx.first.loss is None:
         return "training_step returns no loss", "Return the loss"
     trainable = [name for name, weight in weights.items() if weight.requires_grad]
     if not reached:
@@ -35,7 +35,7 @@ def untrained_weights(lab: Lab) -> tuple[str, str] | None:
             "the loss is cut off from every weight" if trainable else "every weight is frozen"
         )
         return evidence, "Look for detach, no_grad, argmax, item or requires_grad=False"
-    groups = [group for each in lab.trainer.optimizers for group in each.param_groups]
+    groups = [group for each in ctx.trainer.optimizers for group in each.param_groups]
     in_groups = {id(weight) for group in groups for weight in group["params"]}
     optimized = {name for name, weight in weights.items() if id(weight) in in_groups}
     unreached = (used & optimized) - reached
@@ -48,17 +48,17 @@ def untrained_weights(lab: Lab) -> tuple[str, str] | None:
     return None
 
 
-def used_and_reached(lab: Lab) -> tuple[set[str], set[str]]:
+def used_and_reached(ctx: ProbeContext) -> tuple[set[str], set[str]]:
     """The names of the weights that a few steps use, and of those that get a gradient."""
     used, reached = set(), set()
-    for seed, batch in enumerate(lab.train[:STEPS]):
-        lab.reset()
-        trace = lab.trace(batch, seed=seed)
+    for seed, batch in enumerate(ctx.train[:STEPS]):
+        ctx.reset()
+        trace = ctx.trace(batch, seed=seed)
         used |= trace.used
         if trace.loss is not None and trace.loss.requires_grad:
             trace.loss.backward()
-            reached |= {name for name, w in lab.module.named_parameters() if w.grad is not None}
-    lab.reset()
+            reached |= {name for name, w in ctx.module.named_parameters() if w.grad is not None}
+    ctx.reset()
     return used, reached
 
 

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from torch import Tensor
 
-from losslab.check.lab import Lab, Skipped, joined
+from losslab.check.context import ProbeContext
+from losslab.check.step_runner import Skipped, joined
 from losslab.curves.findings import Finding
 
 SORTED = 0.6  # of the targets' variance lies between batches, beyond what chance puts there
@@ -13,8 +14,8 @@ SHOWN = 6  # batches in a finding
 SHUFFLE = "Give the training loader shuffle=True"
 
 
-def probe(lab: Lab) -> Iterator[Finding]:
-    targets = lab.targets(lab.train)
+def probe(ctx: ProbeContext) -> Iterator[Finding]:
+    targets = ctx.targets(ctx.train)
     if is_one_hot(targets[0]):
         targets = [each.argmax(1) for each in targets]
     if targets[0].numel() != len(targets[0]):
@@ -24,7 +25,7 @@ def probe(lab: Lab) -> Iterator[Finding]:
     batches = [each.flatten() for each in targets]
     everything = joined(batches)
     if len(everything.unique()) == 1:  # a large sorted set may have no other among those read
-        if lab.val and len(joined(lab.targets(lab.val)).unique()) > 1:
+        if ctx.val and len(joined(ctx.targets(ctx.val)).unique()) > 1:
             only = everything[0].item()
             evidence = f"all of the first {len(batches)} batches hold only the target {only:g}"
             yield Finding("not_shuffled", evidence, SHUFFLE)

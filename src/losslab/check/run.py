@@ -23,7 +23,8 @@ from losslab.check import (
     signal,
     unscaled_data,
 )
-from losslab.check.lab import Lab, Skipped
+from losslab.check.context import ProbeContext
+from losslab.check.step_runner import Skipped
 from losslab.check.trials import Trials
 from losslab.config import Config
 from losslab.config.settings import flatten
@@ -85,23 +86,22 @@ class Probes(Callback):
         self.config, self.report = config, Report()
 
     def on_train_batch_start(self, trainer: Trainer, module: LightningModule, *_: Any) -> None:
-        lab = Lab(trainer, module, self.warms_up(trainer), self.rate_key(trainer))
+        ctx = ProbeContext(trainer, module, self.warms_up(trainer), self.rate_key(trainer))
         report = self.report
         for module_of_probe, causes in PROBES:
             name = module_of_probe.__name__.rpartition(".")[2]
             try:
                 if found := causes & {finding.kind for finding in report.findings}:
                     raise Skipped(f"{min(found)} comes first")
-                report.findings += module_of_probe.probe(lab)
+                report.findings += module_of_probe.probe(ctx)
             except Skipped as reason:
                 report.skipped[name] = str(reason)
             except Exception as error:  # a step may refuse what a probe does to it
                 report.skipped[name] = f"{type(error).__name__}: {str(error).strip()[:200]}"
-        if lab.first.error and not report.findings:
-            raise lab.first.error
-        if lab.trials and "rate" not in report.skipped:
-            report.suggested_lr = rate.suggested_rate(lab)
-        report.trials = lab.trials
+        if ctx.first.error and not report.findings:
+            raise ctx.first.error
+        if "rate" not in report.skipped:
+            report.trials, report.suggested_lr = ctx.trials, rate.suggested_rate(ctx)
         raise Done
 
     def warms_up(self, trainer: Trainer) -> bool:

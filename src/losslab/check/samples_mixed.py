@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from losslab.check.lab import Lab, Skipped, size_of
+from losslab.check.context import ProbeContext
+from losslab.check.step_runner import Skipped, size_of
 from losslab.check.trace import Trace, same_values
-from losslab.check.trials import trials_of
 from losslab.curves.findings import Finding
 
 CHANGED = 1e-4  # of the outputs' size
@@ -19,22 +19,22 @@ CHECK_AXES = "Check batch_first, each softmax's or mean's axis, and each view"
 BE_CAUSAL = "Mask attention causally, and use no layer that looks ahead"
 
 
-def probe(lab: Lab) -> Iterator[Finding]:
-    lab.require_step()
+def probe(ctx: ProbeContext) -> Iterator[Finding]:
+    ctx.require_step()
     try:  # an untrained model may ignore its context
-        lab.reset(trials_of(lab).weights)
+        ctx.reset(ctx.trials.weights)
     except Skipped:
-        lab.reset()
-    batch, x = lab.train[0], lab.inputs(lab.train)[0]
+        ctx.reset()
+    batch, x = ctx.train[0], ctx.inputs(ctx.train)[0]
     if len(x) < MIN_SAMPLES:
         raise Skipped("a batch has too few samples")
-    plain = lab.evaluate(batch)
+    plain = ctx.evaluate(batch)
     if plain.prediction is None or plain.prediction.shape == (len(x), len(x)):
         raise Skipped("there is no output for each sample, or one for each pair")
 
     def spread_of(changed: Tensor, allowed: float) -> str | None:
         """The first layer whose outputs change beyond that share, if the model's do."""
-        trace = lab.evaluate(lab.with_input(batch, changed))
+        trace = ctx.evaluate(ctx.with_input(batch, changed))
         if trace.error or share_changed(plain.prediction, trace.prediction) <= allowed:
             return None
         pairs = zip(plain.layers, trace.layers, strict=False)

@@ -6,9 +6,10 @@ from itertools import cycle, islice
 
 from torch import Tensor
 
-from losslab.check.lab import Lab, Skipped, size_of
+from losslab.check.context import ProbeContext
+from losslab.check.step_runner import Skipped, size_of
 from losslab.check.trace import CLASS_LOSSES, VALUE_LOSSES, Trace
-from losslab.check.trials import train, trials_of
+from losslab.check.trials import train
 from losslab.curves.findings import Finding
 
 EXPLODED = 100  # the size of a layer's output
@@ -21,15 +22,15 @@ REVIVED = 10  # a short training must multiply the spread of the outputs by this
 INIT = "Use torch's default or He's initialisation, and normalisation or skip connections in a deep stack"
 
 
-def probe(lab: Lab) -> Iterator[Finding]:
-    lab.require_step()
-    if not lab.first.layers:
+def probe(ctx: ProbeContext) -> Iterator[Finding]:
+    ctx.require_step()
+    if not ctx.first.layers:
         raise Skipped("the step uses no weights")
-    if evidence := stuck_units(lab.first):
+    if evidence := stuck_units(ctx.first):
         yield Finding("vanishing_signal", evidence, INIT)
-    elif evidence := large_outputs(lab.first) or confident_scores(lab.first):
+    elif evidence := large_outputs(ctx.first) or confident_scores(ctx.first):
         yield Finding("exploding_signal", evidence, INIT)
-    elif evidence := alike_units(lab) or fading(lab):
+    elif evidence := alike_units(ctx) or fading(ctx):
         yield Finding("vanishing_signal", evidence, INIT)
 
 
@@ -75,12 +76,12 @@ def stuck_units(trace: Trace) -> str | None:
     return None
 
 
-def alike_units(lab: Lab) -> str | None:
-    matrices = {n: w for n, w in lab.module.named_parameters() if w.dim() > 1 and w.requires_grad}
+def alike_units(ctx: ProbeContext) -> str | None:
+    matrices = {n: w for n, w in ctx.module.named_parameters() if w.dim() > 1 and w.requires_grad}
     for name, weight in list(matrices.items())[:-1]:
         constant = len(weight) > 1 and weight.shape[1] > 1 and weight.min() == weight.max()
         # Zeros are a usual start for the end of a branch, and `fading` finds the others.
-        if constant and weight.any() and name in lab.first.used:
+        if constant and weight.any() and name in ctx.first.used:
             value = weight.max()
             return f"every value of {name} starts as {value:.3g}, so its units can never differ"
     return None
@@ -90,13 +91,13 @@ def spread(x: Tensor) -> float:
     return float(x.double().std(0).square().mean().sqrt()) if len(x) > 1 else math.nan
 
 
-def fading(lab: Lab) -> str | None:
+def fading(ctx: ProbeContext) -> str | None:
     # Evaluation mode takes out dropout's noise, but an untrained batch norm does nothing in it.
-    trace = lab.first
+    trace = ctx.first
     has_batch_norm = any("batch_norm" in each.function for each in trace.layers)
-    if lab.module.automatic_optimization and not has_batch_norm:
-        trace = lab.evaluate(lab.train[0])
-    count = len(lab.inputs(lab.train)[0])
+    if ctx.module.automatic_optimization and not has_batch_norm:
+        trace = ctx.evaluate(ctx.train[0])
+    count = len(ctx.inputs(ctx.train)[0])
     layers = [
         each
         for each in trace.layers
@@ -107,7 +108,7 @@ def fading(lab: Lab) -> str | None:
     spreads = [spread(layer.input) for layer in layers]
     highest, last = max(spreads), spreads[-1]
     faded = highest > 0 and last / highest < FAINT
-    if not faded or (last / highest > GONE and learns_all_the_same(lab)):
+    if not faded or (last / highest > GONE and learns_all_the_same(ctx)):
         return None
     later = range(spreads.index(highest), len(layers))
     faint = next(layers[at] for at in later if spreads[at] < FAINT * highest)
@@ -117,13 +118,13 @@ def fading(lab: Lab) -> str | None:
     )
 
 
-def learns_all_the_same(lab: Lab) -> bool:
+def learns_all_the_same(ctx: ProbeContext) -> bool:
     """Whether a short training at the configured rate makes the outputs differ between samples."""
-    trials = trials_of(lab)
-    lab.reset()
-    train(lab, islice(cycle(lab.train), trials.steps), trials.configured)
-    before, after = lab.first.prediction, lab.evaluate(lab.train[0]).prediction
-    lab.reset()
+    trials = ctx.trials
+    ctx.reset()
+    train(ctx, islice(cycle(ctx.train), trials.steps), trials.configured)
+    before, after = ctx.first.prediction, ctx.evaluate(ctx.train[0]).prediction
+    ctx.reset()
     if before is None or after is None:
         return True
     return spread(after) > max(REVIVED * spread(before.detach()), FAINT)

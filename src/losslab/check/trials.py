@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from losslab.check.lab import Lab, Skipped
+from losslab.check.step_runner import Skipped, StepRunner
 
 STEPS, MIN_STEPS = 50, 8  # of one trial
 SECONDS, USUAL_TRIALS = 8, 9  # trials are shortened so that this many fit in this time
@@ -53,28 +53,28 @@ class Trials:
         return (self.start - self.losses[rate]) / self.fall if self.fall > 0 else 0
 
 
-def peak_rates(lab: Lab) -> list[float]:
+def peak_rates(runner: StepRunner) -> list[float]:
     """A scheduler may have lowered each group's rate for the first step."""
-    groups = lab.optimizer_states[0]["param_groups"]
+    groups = runner.optimizer_states[0]["param_groups"]
     return [float(group.get("max_lr", group.get("initial_lr", group["lr"]))) for group in groups]
 
 
-def uses_sgd(lab: Lab) -> bool:
+def uses_sgd(runner: StepRunner) -> bool:
     """Other optimizers are taken to scale their steps, as Adam does, and so to want lower rates."""
-    return isinstance(lab.trainer.optimizers[0], torch.optim.SGD)
+    return isinstance(runner.trainer.optimizers[0], torch.optim.SGD)
 
 
-def train(lab: Lab, batches: Iterable[Any], rate: float, warm_up: int = 0) -> float:
+def train(runner: StepRunner, batches: Iterable[Any], rate: float, warm_up: int = 0) -> float:
     """From the present weights. Returns the highest loss on the way."""
-    [optimizer] = lab.trainer.optimizers
-    peaks = peak_rates(lab)
+    [optimizer] = runner.trainer.optimizers
+    peaks = peak_rates(runner)
     shares = [peak / peaks[0] if peaks[0] else 1 for peak in peaks]  # groups keep their ratios
     highest = -math.inf
     for number, batch in enumerate(batches, start=1):
         warmed = min(1, number / max(1, warm_up))
         for group, share in zip(optimizer.param_groups, shares, strict=True):
             group["lr"] = rate * share * warmed
-        loss: Any = optimizer.step(partial(backward, lab, batch))
+        loss: Any = optimizer.step(partial(backward, runner, batch))
         if loss is None:
             continue
         if not loss.isfinite():
@@ -83,83 +83,84 @@ def train(lab: Lab, batches: Iterable[Any], rate: float, warm_up: int = 0) -> fl
     return highest
 
 
-def backward(lab: Lab, batch: Any) -> Any:
+def backward(runner: StepRunner, batch: Any) -> Any:
     """The optimizer's closure: fills the gradients, and returns the loss."""
-    [optimizer] = lab.trainer.optimizers
+    [optimizer] = runner.trainer.optimizers
     optimizer.zero_grad()
-    if (loss := lab.step(batch)) is not None:
+    if (loss := runner.step(batch)) is not None:
         loss.backward()
-        if limit := lab.trainer.gradient_clip_val:
-            algorithm = lab.trainer.gradient_clip_algorithm
-            lab.module.configure_gradient_clipping(optimizer, limit, algorithm)
+        if limit := runner.trainer.gradient_clip_val:
+            algorithm = runner.trainer.gradient_clip_algorithm
+            runner.module.configure_gradient_clipping(optimizer, limit, algorithm)
     return loss
 
 
 @torch.no_grad()
-def loss_on(lab: Lab, batches: list[Any]) -> float:
+def loss_on(runner: StepRunner, batches: list[Any]) -> float:
     """In training mode, as batch norm's statistics lag after so few steps."""
     torch.manual_seed(0)
-    losses = [float(loss) for batch in batches if (loss := lab.step(batch)) is not None]
+    losses = [float(loss) for batch in batches if (loss := runner.step(batch)) is not None]
     mean = sum(losses) / max(1, len(losses))
     return mean if math.isfinite(mean) else math.inf
 
 
-def trials_of(lab: Lab) -> Trials:
-    lab.require_step()
-    if not lab.module.automatic_optimization or len(lab.trainer.optimizers) != 1:
+def require_trainable(runner: StepRunner) -> None:
+    runner.require_step()
+    if not runner.module.automatic_optimization or len(runner.trainer.optimizers) != 1:
         raise Skipped("the module steps its own optimizers")
-    if lab.first.loss is None or not (lab.first.loss.requires_grad and lab.first.loss.isfinite()):
+    if runner.first.loss is None or not (
+        runner.first.loss.requires_grad and runner.first.loss.isfinite()
+    ):
         raise Skipped("the step gives no loss to train on")
-    lab.trials = lab.trials or range_test(lab)
-    return lab.trials
 
 
-def split(lab: Lab) -> tuple[list[Any], list[Any]]:
+def split(runner: StepRunner) -> tuple[list[Any], list[Any]]:
     """Batches to train on, and every fifth to score on if there are enough."""
-    if len(lab.train) < HELD_BACK:
-        return lab.train, []
-    fitted = [batch for number, batch in enumerate(lab.train) if number % HELD_BACK != 1]
-    return fitted, lab.train[1::HELD_BACK]
+    if len(runner.train) < HELD_BACK:
+        return runner.train, []
+    fitted = [batch for number, batch in enumerate(runner.train) if number % HELD_BACK != 1]
+    return fitted, runner.train[1::HELD_BACK]
 
 
-def range_test(lab: Lab) -> Trials:
+def range_test(runner: StepRunner) -> Trials:
     """Goes up and down from a usual rate in steps of about three, until nothing more is learnt."""
-    lab.reset()
-    configured, began = peak_rates(lab)[0], time.monotonic()
-    train(lab, lab.train[:1] * 2, rate=0)  # only to time it
+    require_trainable(runner)
+    runner.reset()
+    configured, began = peak_rates(runner)[0], time.monotonic()
+    train(runner, runner.train[:1] * 2, rate=0)  # only to time it
     step_seconds = (time.monotonic() - began) / 2
     steps = min(STEPS, int(SECONDS / USUAL_TRIALS / step_seconds))
     if steps < MIN_STEPS:
         raise Skipped("a step takes too long for a range test here: try smaller batches or inputs")
-    fitted, held_back = split(lab)
+    fitted, held_back = split(runner)
     scored = held_back[:SCORED_BATCHES] or fitted[:SCORED_BATCHES]
-    lab.reset()
-    trials = Trials(configured, steps, loss_on(lab, scored), bool(held_back))
-    warm_up = int(WARM_UP * steps) if lab.warms_up else 0
+    runner.reset()
+    trials = Trials(configured, steps, loss_on(runner, scored), bool(held_back))
+    warm_up = int(WARM_UP * steps) if runner.warms_up else 0
 
     def attempt(rate: float) -> float:
         """Returns the rate whose trial stands for this one."""
         for tried in trials.losses:
             if math.isclose(tried, rate, rel_tol=SAME_RATE):
                 return tried
-        lab.reset()
+        runner.reset()
         try:
-            trials.peaks[rate] = train(lab, islice(cycle(fitted), steps), rate, warm_up)
-            trials.losses[rate] = loss_on(lab, scored)
+            trials.peaks[rate] = train(runner, islice(cycle(fitted), steps), rate, warm_up)
+            trials.losses[rate] = loss_on(runner, scored)
         except (RuntimeError, ValueError):  # a loss may refuse the NaN that a rate has made
             trials.peaks[rate] = trials.losses[rate] = math.inf
         if trials.best == rate:
-            trials.weights = copy.deepcopy(lab.module.state_dict())
+            trials.weights = copy.deepcopy(runner.module.state_dict())
         return rate
 
     attempt(configured)
-    first = FIRST_SGD_RATE if uses_sgd(lab) else FIRST_ADAPTIVE_RATE
+    first = FIRST_SGD_RATE if uses_sgd(runner) else FIRST_ADAPTIVE_RATE
     middle = min(range(len(RATES)), key=lambda at: abs(math.log(RATES[at] / first)))
     for rising, rates in ((True, RATES[middle:]), (False, RATES[:middle][::-1])):
         for rate in map(attempt, rates):
             if is_far_enough(trials, rate, rising) or time.monotonic() > began + MAX_SECONDS:
                 break
-    lab.reset()
+    runner.reset()
     return trials
 
 

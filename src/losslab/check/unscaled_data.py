@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from torch import Tensor
 
 from losslab.check.batch_contents import tensors_in
-from losslab.check.lab import Lab, size_of
+from losslab.check.context import ProbeContext
+from losslab.check.step_runner import size_of
 from losslab.check.trace import VALUE_LOSSES
 from losslab.curves.findings import Finding
 
@@ -17,13 +18,13 @@ MAX_COLUMNS = 200  # more are pixels or the like, and no one of them is to blame
 FIX = "Subtract the training data's mean and divide by its standard deviation"
 
 
-def probe(lab: Lab) -> Iterator[Finding]:
-    lab.require_step()
-    for name, x in raw_inputs(lab).items():
-        if x.numel() > 1 and (evidence := far_from_unit(lab, name, x.double())):
+def probe(ctx: ProbeContext) -> Iterator[Finding]:
+    ctx.require_step()
+    for name, x in raw_inputs(ctx).items():
+        if x.numel() > 1 and (evidence := far_from_unit(ctx, name, x.double())):
             yield Finding("unscaled_data", evidence, FIX)
             return
-    for call in lab.first.losses:
+    for call in ctx.first.losses:
         ours, theirs = size_of(call.prediction), size_of(call.target)
         large = theirs > LARGE and theirs > TARGET_TO_OUTPUT * ours
         tiny = 0 < theirs < TINY / TARGET_TO_OUTPUT and ours > TARGET_TO_OUTPUT * theirs
@@ -36,9 +37,9 @@ def probe(lab: Lab) -> Iterator[Finding]:
             return
 
 
-def raw_inputs(lab: Lab) -> dict[str, Tensor]:
+def raw_inputs(ctx: ProbeContext) -> dict[str, Tensor]:
     """The numbers that reach a weight without being normalised, by where they do."""
-    layers = lab.first.layers
+    layers = ctx.first.layers
     if entries := [each for each in layers if each.is_first and each.input.is_floating_point()]:
         return {f"the input of {e.name}": e.input for e in entries if "norm" not in e.function}
     # Numbers may have been joined to embeddings before any layer of their own. The batch's are
@@ -46,12 +47,12 @@ def raw_inputs(lab: Lab) -> dict[str, Tensor]:
     early = [each.input for each in layers[:EARLY_LAYERS] if each.input.is_floating_point()]
     if not any(x.abs().max() > LARGE for x in early):
         return {}
-    given = [x for at, x in enumerate(tensors_in(lab.train[0])) if at != lab.target_place]
+    given = [x for at, x in enumerate(tensors_in(ctx.train[0])) if at != ctx.target_place]
     floats = [x for x in given if x.is_floating_point()]
     return {f"input {number}": x for number, x in enumerate(floats)}
 
 
-def far_from_unit(lab: Lab, name: str, x: Tensor) -> str | None:
+def far_from_unit(ctx: ProbeContext, name: str, x: Tensor) -> str | None:
     x = x.squeeze(-1).squeeze(-1) if x.dim() == 4 else x  # 1x1 pictures are rows of a table
     if not x.isfinite().all():
         return None
@@ -64,5 +65,5 @@ def far_from_unit(lab: Lab, name: str, x: Tensor) -> str | None:
         return None
     if not large.all() and len(sizes) < MAX_COLUMNS:
         worst = int(sizes.argmax())
-        name, x = f"{lab.column(worst, len(sizes))} of {name}", columns[:, worst]
+        name, x = f"{ctx.column(worst, len(sizes))} of {name}", columns[:, worst]
     return f"{name} runs from {x.min():.3g} to {x.max():.3g}"

@@ -27,7 +27,7 @@ class Skipped(Exception):
     """A probe cannot apply. The message says why."""
 
 
-class Lab:
+class StepRunner:
     def __init__(
         self, trainer: Trainer, module: LightningModule, warms_up: bool, rate_key: str | None
     ) -> None:
@@ -40,7 +40,6 @@ class Lab:
         self.first = self.trace(self.train[0], detailed=True)
         self.start = copy.deepcopy(module.state_dict())
         self.optimizer_states = [copy.deepcopy(each.state_dict()) for each in trainer.optimizers]
-        self.trials: Any = None  # filled in by `trials_of`, the first time that a probe asks
 
     def read(self, loader: CombinedLoader, limit: int = MAX_BATCHES) -> list[Any]:
         """The first batches, as the step gets them."""
