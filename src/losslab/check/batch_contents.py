@@ -1,4 +1,4 @@
-"""Looking into a batch of any form."""
+"""Helpers that find the tensors in a batch, whether it is a tuple, a dict or a dataclass."""
 
 from typing import Any
 
@@ -15,10 +15,11 @@ def tensors_in(value: Any) -> list[Tensor]:
 
 
 def largest_tensor(batch: Any) -> Tensor:
-    """The inputs, in nearly any batch."""
+    """The tensor with the most elements, which in nearly every batch is the model's input."""
     return max(tensors_in(batch), key=Tensor.numel)
 
 
 def row_ids(x: Tensor) -> list[int]:
+    """A hash of each sample's values, so that identical samples get the same id."""
     rows = x.detach().cpu().reshape(len(x), -1).double().numpy()
     return [content_id(row.tobytes()) for row in rows]

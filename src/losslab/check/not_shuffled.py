@@ -1,17 +1,17 @@
-"""Batches that are sorted by their target."""
+"""Finds training data that is sorted by its target instead of shuffled."""
 
 from collections.abc import Iterator
 
 from torch import Tensor
 
 from losslab.check.context import ProbeContext
-from losslab.check.step_runner import Skipped, joined
+from losslab.check.step_runner import Skipped, concat_flat
 from losslab.curves.findings import Finding
 
-SORTED = 0.6  # of the targets' variance lies between batches, beyond what chance puts there
+SORTED = 0.6  # Data is sorted if a batch's `diversity` is this fraction below the whole set's.
 MIN_BATCHES, MIN_BATCH_SIZE = 3, 4
-SHOWN = 6  # batches in a finding
-SHUFFLE = "Give the training loader shuffle=True"
+BATCHES_SHOWN = 6
+SHUFFLE = "Pass shuffle=True to the training DataLoader."
 
 
 def probe(ctx: ProbeContext) -> Iterator[Finding]:
@@ -21,21 +21,24 @@ def probe(ctx: ProbeContext) -> Iterator[Finding]:
     if targets[0].numel() != len(targets[0]):
         raise Skipped("a sample has more than one target")
     if len(targets) < MIN_BATCHES or len(targets[0]) < MIN_BATCH_SIZE:
-        raise Skipped("there are too few batches, or too small ones")
+        raise Skipped("the batches are too few or too small")
     batches = [each.flatten() for each in targets]
-    everything = joined(batches)
-    if len(everything.unique()) == 1:  # a large sorted set may have no other among those read
-        if ctx.val and len(joined(ctx.targets(ctx.val)).unique()) > 1:
-            only = everything[0].item()
-            evidence = f"all of the first {len(batches)} batches hold only the target {only:g}"
+    all_targets = concat_flat(batches)
+    # In a large sorted dataset, all the batches that were read may have the same target.
+    if len(all_targets.unique()) == 1:
+        if ctx.val and len(concat_flat(ctx.targets(ctx.val)).unique()) > 1:
+            only = all_targets[0].item()
+            evidence = f"Every target in the first {len(batches)} batches is {only:g}."
             yield Finding("not_shuffled", evidence, SHUFFLE)
         return
-    within = sum(len(each) * diversity(each) for each in batches if len(each) > 1) / len(everything)
-    if within < (1 - SORTED) * diversity(everything):
-        shown = batches[:: max(1, len(batches) // SHOWN)][:SHOWN]
+    within = sum(len(each) * diversity(each) for each in batches if len(each) > 1) / len(
+        all_targets
+    )
+    if within < (1 - SORTED) * diversity(all_targets):
+        shown = batches[:: max(1, len(batches) // BATCHES_SHOWN)][:BATCHES_SHOWN]
         medians = ", ".join(f"{each.double().median():.3g}" for each in shown)
-        evidence = f"the targets within a batch are nearly alike, and go through {medians}"
-        yield Finding("not_shuffled", f"{evidence} over the epoch", SHUFFLE)
+        evidence = f"Targets barely vary within a batch. Batch medians over the epoch: {medians}."
+        yield Finding("not_shuffled", evidence, SHUFFLE)
 
 
 def is_one_hot(y: Tensor) -> bool:
@@ -43,7 +46,7 @@ def is_one_hot(y: Tensor) -> bool:
 
 
 def diversity(y: Tensor) -> float:
-    """The chance that two labels differ, or the variance of numbers."""
+    """The probability that two labels differ or, for numeric targets, their variance."""
     if y.is_floating_point():
         return float(y.double().var())
     counts = y.unique(return_counts=True)[1].double()

@@ -40,10 +40,12 @@ from losslab.training.seen_data import build_data_for_run
 from losslab.training.start import Start
 from losslab.training.trainers import build_tester
 
-# Findings after which a step's numbers mean little, and after which training goes nowhere
+# After a BROKEN finding, the values that a step computes are meaningless. After a STUCK finding,
+# training makes no progress.
 BROKEN = {"bad_values", "loss_mismatch", "no_gradient", "unscaled_data"}
 STUCK = BROKEN | {"vanishing_signal", "exploding_signal", "not_shuffled", "samples_mixed"}
-# The likeliest cause first, each with the findings that it would be a mere consequence of
+# Probes run in this order, likeliest cause first. Each is skipped after any finding in its set,
+# because it would only report a consequence of that finding.
 PROBES: list[tuple[ModuleType, set[str]]] = [
     (bad_values, set()),
     (loss_mismatch, set()),
@@ -66,51 +68,54 @@ TRAINER_KEYS = (
     "limit_train_batches",
     "limit_val_batches",
 )
-WARMS_UP = ("OneCycleLR", "WarmupCosineLR", "LinearLR", "SequentialLR")
+WARM_UP_SCHEDULERS = ("OneCycleLR", "WarmupCosineLR", "LinearLR", "SequentialLR")
 
 
 @dataclass
 class Report:
     findings: list[Finding] = field(default_factory=list)
-    skipped: dict[str, str] = field(default_factory=dict)  # probe -> why
+    skipped: dict[str, str] = field(default_factory=dict)  # probe name -> reason
     trials: Trials | None = None
     suggested_lr: float | None = None
 
 
 class Done(Exception):
-    """Leaves `trainer.fit` before its first step."""
+    """Raised to leave `trainer.fit` after the probes, before any real training step."""
 
 
 class Probes(Callback):
+    """Runs every probe when the first batch starts, and collects the results in `report`."""
+
     def __init__(self, config: Config) -> None:
         self.config, self.report = config, Report()
 
     def on_train_batch_start(self, trainer: Trainer, module: LightningModule, *_: Any) -> None:
-        ctx = ProbeContext(trainer, module, self.warms_up(trainer), self.rate_key(trainer))
+        ctx = ProbeContext(trainer, module, self.warms_up(trainer), self.lr_key(trainer))
         report = self.report
-        for module_of_probe, causes in PROBES:
-            name = module_of_probe.__name__.rpartition(".")[2]
+        for probe_module, causes in PROBES:
+            name = probe_module.__name__.rpartition(".")[2]
             try:
                 if found := causes & {finding.kind for finding in report.findings}:
-                    raise Skipped(f"{min(found)} comes first")
-                report.findings += module_of_probe.probe(ctx)
+                    raise Skipped(f"fix {min(found)} first")
+                report.findings += probe_module.probe(ctx)
             except Skipped as reason:
                 report.skipped[name] = str(reason)
-            except Exception as error:  # a step may refuse what a probe does to it
+            except Exception as error:  # The user's step may fail on a probe's altered input.
                 report.skipped[name] = f"{type(error).__name__}: {str(error).strip()[:200]}"
-        if ctx.first.error and not report.findings:
-            raise ctx.first.error
+        if ctx.first_step.error and not report.findings:
+            raise ctx.first_step.error
         if "rate" not in report.skipped:
-            report.trials, report.suggested_lr = ctx.trials, rate.suggested_rate(ctx)
+            report.trials, report.suggested_lr = ctx.trials, rate.suggested_lr(ctx)
         raise Done
 
     def warms_up(self, trainer: Trainer) -> bool:
-        """A module's own scheduler is taken to, if it goes by step."""
+        """Whether the learning rate warms up. Any scheduler that runs per step is assumed to."""
         own = any(each.interval == "step" for each in trainer.lr_scheduler_configs)
         scheduler = self.config.get("scheduler") or {}
-        return own or str(scheduler.get("name")).endswith(WARMS_UP)
+        return own or str(scheduler.get("name")).endswith(WARM_UP_SCHEDULERS)
 
-    def rate_key(self, trainer: Trainer) -> str | None:
+    def lr_key(self, trainer: Trainer) -> str | None:
+        """The config key that holds the optimizer's learning rate, such as `optimizer.lr`."""
         actual = trainer.optimizers[0].defaults.get("lr") if trainer.optimizers else None
         settings = flatten({key: self.config.get(key) for key in ("model", "optimizer")})
         keys = (key for key in settings if key.rpartition(".")[2] in ("lr", "learning_rate"))

@@ -1,4 +1,4 @@
-"""An output that depends on other samples, or in a causal model on later positions."""
+"""Finds outputs that depend on other samples or, in a causal model, on later positions."""
 
 from collections.abc import Iterator
 
@@ -6,75 +6,77 @@ import torch
 from torch import Tensor
 
 from losslab.check.context import ProbeContext
-from losslab.check.step_runner import Skipped, size_of
+from losslab.check.step_runner import Skipped, rms
 from losslab.check.trace import Trace, same_values
 from losslab.curves.findings import Finding
 
-CHANGED = 1e-4  # of the outputs' size
+CHANGED = 1e-4  # An output has changed if it moves by this fraction of the outputs' RMS.
 MIN_SAMPLES, MIN_LENGTH = 3, 6
-SLACK = 1.5  # times the share of the outputs that one sample owns
-FUTURE = 0.25  # the share of a sequence, at its end, that is changed
-FUTURE_SLACK = 0.15  # the share of the outputs that may change beyond that
-CHECK_AXES = "Check batch_first, each softmax's or mean's axis, and each view"
-BE_CAUSAL = "Mask attention causally, and use no layer that looks ahead"
+SLACK = 1.5  # Changing one of n samples may change a fraction SLACK / n of the outputs.
+FUTURE = 0.25  # The test for causality changes this fraction of each sequence, at its end.
+FUTURE_SLACK = 0.15  # This further fraction of the outputs may change in that test.
+CHECK_AXES = "Check batch_first, the dim of each softmax or mean, and each view or reshape."
+BE_CAUSAL = "Use a causal attention mask, and no layer that sees later positions."
 
 
 def probe(ctx: ProbeContext) -> Iterator[Finding]:
     ctx.require_step()
-    try:  # an untrained model may ignore its context
+    try:  # Trained weights are preferred, because an untrained model may ignore its context.
         ctx.reset(ctx.trials.weights)
     except Skipped:
         ctx.reset()
     batch, x = ctx.train[0], ctx.inputs(ctx.train)[0]
     if len(x) < MIN_SAMPLES:
         raise Skipped("a batch has too few samples")
-    plain = ctx.evaluate(batch)
-    if plain.prediction is None or plain.prediction.shape == (len(x), len(x)):
-        raise Skipped("there is no output for each sample, or one for each pair")
+    original = ctx.trace_in_eval_mode(batch)
+    if original.prediction is None or original.prediction.shape == (len(x), len(x)):
+        raise Skipped("the model has no per-sample output, or compares pairs of samples")
 
-    def spread_of(changed: Tensor, allowed: float) -> str | None:
-        """The first layer whose outputs change beyond that share, if the model's do."""
-        trace = ctx.evaluate(ctx.with_input(batch, changed))
-        if trace.error or share_changed(plain.prediction, trace.prediction) <= allowed:
+    def first_mixing_layer(changed: Tensor, allowed: float) -> str | None:
+        """The first layer where over `allowed` of the outputs change, if the prediction's do."""
+        trace = ctx.trace_in_eval_mode(ctx.with_input(batch, changed))
+        if trace.error or fraction_changed(original.prediction, trace.prediction) <= allowed:
             return None
-        pairs = zip(plain.layers, trace.layers, strict=False)
-        spreading = (a.name for a, b in pairs if share_changed(a.output, b.output) > allowed)
-        return next(spreading, "the output")
+        pairs = zip(original.layers, trace.layers, strict=False)
+        mixing = (a.name for a, b in pairs if fraction_changed(a.output, b.output) > allowed)
+        return next(mixing, "the output")
 
     for index in (0, -1):
         changed = x.clone()
-        changed[index] = different(x[index], x)
-        if layer := spread_of(changed, SLACK / len(x)):
-            evidence = "changing one sample of a batch changes the others' outputs too"
-            yield Finding("samples_mixed", f"{evidence}, from {layer} on", CHECK_AXES)
+        changed[index] = perturbed(x[index], x)
+        if layer := first_mixing_layer(changed, SLACK / len(x)):
+            evidence = "Changing one sample changes the outputs of the other samples in its batch"
+            yield Finding("samples_mixed", f"{evidence}, starting at {layer}.", CHECK_AXES)
             return
-    if predicts_the_next(plain, x):
+    if predicts_next_input(original, x):
         length = x.shape[1]
         start = length - max(2, int(FUTURE * length))
         changed = x.clone()
-        changed[:, start:] = different(x[:, start:], x)
-        if layer := spread_of(changed, 1 - start / length + FUTURE_SLACK):
+        changed[:, start:] = perturbed(x[:, start:], x)
+        if layer := first_mixing_layer(changed, 1 - start / length + FUTURE_SLACK):
             evidence = (
-                f"the targets are the next inputs, and positions from {start} on change earlier "
-                f"outputs, from {layer} on"
+                f"The model predicts the next input, but can see it: changing positions {start} "
+                f"and later changes earlier outputs, starting at {layer}."
             )
             yield Finding("samples_mixed", evidence, BE_CAUSAL)
 
 
-def different(part: Tensor, x: Tensor) -> Tensor:
+def perturbed(part: Tensor, x: Tensor) -> Tensor:
+    """A randomly altered copy of `part`, with values on the scale of the whole input `x`."""
     if x.is_floating_point():
         return part + 2 * x.std() * torch.randn_like(part)
     others = x.flatten()[torch.randint(x.numel(), part.shape, device=x.device)]
     return torch.where(others == part, x.max(), others)
 
 
-def share_changed(one: Tensor | None, other: Tensor | None) -> float:
+def fraction_changed(one: Tensor | None, other: Tensor | None) -> float:
     if one is None or other is None or one.shape != other.shape:
         return 0
-    return float(((one - other).abs() > CHANGED * size_of(one)).float().mean())
+    return float(((one - other).abs() > CHANGED * rms(one)).float().mean())
 
 
-def predicts_the_next(trace: Trace, x: Tensor) -> bool:
+def predicts_next_input(trace: Trace, x: Tensor) -> bool:
+    """Whether the targets are the inputs shifted by one position, as in a language model."""
     if x.dim() < 2 or x.shape[1] < MIN_LENGTH or not trace.losses:
         return False
     y = trace.losses[0].target

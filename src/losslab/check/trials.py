@@ -1,4 +1,4 @@
-"""Short trainings from the same start: the range test, and weights that have learnt something."""
+"""The learning-rate range test: one short training run, or trial, for each learning rate."""
 
 import copy
 import math
@@ -13,67 +13,70 @@ import torch
 
 from losslab.check.step_runner import Skipped, StepRunner
 
-STEPS, MIN_STEPS = 50, 8  # of one trial
-SECONDS, USUAL_TRIALS = 8, 9  # trials are shortened so that this many fit in this time
+STEPS, MIN_STEPS = 50, 8  # optimizer steps per trial
+SECONDS, USUAL_TRIALS = 8, 9  # Trials are shortened so that USUAL_TRIALS fit in SECONDS.
 MAX_SECONDS = 1.5 * SECONDS
-RATES = [10 ** (half / 2) for half in range(-18, 5)]
-FIRST_SGD_RATE, FIRST_ADAPTIVE_RATE = 1e-2, 1e-3
-SAME_RATE = 0.1  # rates within this share of each other need only one trial
+LEARNING_RATES = [10 ** (half / 2) for half in range(-18, 5)]
+FIRST_SGD_LR, FIRST_ADAPTIVE_LR = 1e-2, 1e-3
+SAME_LR = 0.1  # Learning rates within this relative distance need only one trial.
 SCORED_BATCHES = 4
-HELD_BACK = 5  # one batch in this many
-WARM_UP = 0.3  # the share of a trial that warms up, if the run does
-LEARNT = 0.05  # a fall by this share of the first loss counts as learning
-WORTH_GOING_ON = 0.5  # past the best rate, the share of its fall that a trial must still achieve
+HOLD_OUT_EVERY = 5  # One training batch in this many is held out to score the trials.
+WARM_UP = 0.3  # If the real run warms up, so does this fraction of each trial.
+MIN_DROP = 0.05  # A trial has learned if it lowers the initial loss by this fraction.
+MIN_PROGRESS = 0.5  # Past the best learning rate, the search stops below this `progress`.
 
 
 @dataclass
 class Trials:
-    configured: float
+    """The results of the range test. Every trial starts from the same initial weights."""
+
+    configured: float  # the learning rate that the real run would use
     steps: int
     start: float  # the loss before any step
-    held_back: bool  # whether it is scored on batches that the trials do not train on
-    losses: dict[float, float] = field(default_factory=dict)  # rate -> the loss after its trial
-    peaks: dict[float, float] = field(default_factory=dict)  # rate -> the highest on the way
-    weights: Any = None  # after the best trial
+    held_out: bool  # whether the losses come from batches that the trials did not train on
+    losses: dict[float, float] = field(default_factory=dict)  # learning rate -> final loss
+    peaks: dict[float, float] = field(default_factory=dict)  # learning rate -> highest loss
+    weights: Any = None  # the state dict after the best trial
 
     @property
     def best(self) -> float:
         return min(self.losses, key=self.losses.__getitem__)
 
     @property
-    def fall(self) -> float:
+    def best_drop(self) -> float:
         return self.start - self.losses[self.best]
 
     @property
-    def learnt(self) -> bool:
-        return self.fall > LEARNT * abs(self.start)
+    def learned(self) -> bool:
+        return self.best_drop > MIN_DROP * abs(self.start)
 
-    def progress(self, rate: float) -> float:
-        """As a share of the best trial's."""
-        return (self.start - self.losses[rate]) / self.fall if self.fall > 0 else 0
+    def progress(self, lr: float) -> float:
+        """The drop in loss at this learning rate, as a fraction of the best trial's drop."""
+        return (self.start - self.losses[lr]) / self.best_drop if self.best_drop > 0 else 0
 
 
-def peak_rates(runner: StepRunner) -> list[float]:
-    """A scheduler may have lowered each group's rate for the first step."""
+def peak_lrs(runner: StepRunner) -> list[float]:
+    """Each parameter group's learning rate, before a scheduler lowered it for the first step."""
     groups = runner.optimizer_states[0]["param_groups"]
     return [float(group.get("max_lr", group.get("initial_lr", group["lr"]))) for group in groups]
 
 
 def uses_sgd(runner: StepRunner) -> bool:
-    """Other optimizers are taken to scale their steps, as Adam does, and so to want lower rates."""
+    """Whether the optimizer is SGD. Any other is assumed to be adaptive, like Adam."""
     return isinstance(runner.trainer.optimizers[0], torch.optim.SGD)
 
 
-def train(runner: StepRunner, batches: Iterable[Any], rate: float, warm_up: int = 0) -> float:
-    """From the present weights. Returns the highest loss on the way."""
+def train(runner: StepRunner, batches: Iterable[Any], lr: float, warm_up: int = 0) -> float:
+    """Trains from the current weights, and returns the highest loss of any step."""
     [optimizer] = runner.trainer.optimizers
-    peaks = peak_rates(runner)
-    shares = [peak / peaks[0] if peaks[0] else 1 for peak in peaks]  # groups keep their ratios
+    peaks = peak_lrs(runner)
+    # Parameter groups keep the ratios between their learning rates.
+    ratios = [peak / peaks[0] if peaks[0] else 1 for peak in peaks]
     highest = -math.inf
     for number, batch in enumerate(batches, start=1):
-        warmed = min(1, number / max(1, warm_up))
-        for group, share in zip(optimizer.param_groups, shares, strict=True):
-            group["lr"] = rate * share * warmed
+        warm_up_factor = min(1, number / max(1, warm_up))
+        for group, ratio in zip(optimizer.param_groups, ratios, strict=True):
+            group["lr"] = lr * ratio * warm_up_factor
         loss: Any = optimizer.step(partial(backward, runner, batch))
         if loss is None:
             continue
@@ -84,7 +87,7 @@ def train(runner: StepRunner, batches: Iterable[Any], rate: float, warm_up: int 
 
 
 def backward(runner: StepRunner, batch: Any) -> Any:
-    """The optimizer's closure: fills the gradients, and returns the loss."""
+    """The optimizer's closure, which computes the gradients and returns the loss."""
     [optimizer] = runner.trainer.optimizers
     optimizer.zero_grad()
     if (loss := runner.step(batch)) is not None:
@@ -97,7 +100,7 @@ def backward(runner: StepRunner, batch: Any) -> Any:
 
 @torch.no_grad()
 def loss_on(runner: StepRunner, batches: list[Any]) -> float:
-    """In training mode, as batch norm's statistics lag after so few steps."""
+    """The mean loss in training mode, since batch norm's running statistics lag in a short run."""
     torch.manual_seed(0)
     losses = [float(loss) for batch in batches if (loss := runner.step(batch)) is not None]
     mean = sum(losses) / max(1, len(losses))
@@ -108,63 +111,66 @@ def require_trainable(runner: StepRunner) -> None:
     runner.require_step()
     if not runner.module.automatic_optimization or len(runner.trainer.optimizers) != 1:
         raise Skipped("the module steps its own optimizers")
-    if runner.first.loss is None or not (
-        runner.first.loss.requires_grad and runner.first.loss.isfinite()
+    if runner.first_step.loss is None or not (
+        runner.first_step.loss.requires_grad and runner.first_step.loss.isfinite()
     ):
-        raise Skipped("the step gives no loss to train on")
+        raise Skipped("training_step returns no finite loss with a gradient")
 
 
 def split(runner: StepRunner) -> tuple[list[Any], list[Any]]:
-    """Batches to train on, and every fifth to score on if there are enough."""
-    if len(runner.train) < HELD_BACK:
+    """The batches to train on and the held-out ones. With too few batches, none is held out."""
+    if len(runner.train) < HOLD_OUT_EVERY:
         return runner.train, []
-    fitted = [batch for number, batch in enumerate(runner.train) if number % HELD_BACK != 1]
-    return fitted, runner.train[1::HELD_BACK]
+    to_fit = [batch for number, batch in enumerate(runner.train) if number % HOLD_OUT_EVERY != 1]
+    return to_fit, runner.train[1::HOLD_OUT_EVERY]
 
 
 def range_test(runner: StepRunner) -> Trials:
-    """Goes up and down from a usual rate in steps of about three, until nothing more is learnt."""
+    """Runs trials up and then down from a typical learning rate, until the results get worse."""
     require_trainable(runner)
     runner.reset()
-    configured, began = peak_rates(runner)[0], time.monotonic()
-    train(runner, runner.train[:1] * 2, rate=0)  # only to time it
+    configured, began = peak_lrs(runner)[0], time.monotonic()
+    train(runner, runner.train[:1] * 2, lr=0)  # These two steps only measure the time per step.
     step_seconds = (time.monotonic() - began) / 2
     steps = min(STEPS, int(SECONDS / USUAL_TRIALS / step_seconds))
     if steps < MIN_STEPS:
-        raise Skipped("a step takes too long for a range test here: try smaller batches or inputs")
-    fitted, held_back = split(runner)
-    scored = held_back[:SCORED_BATCHES] or fitted[:SCORED_BATCHES]
+        raise Skipped("a step is too slow for the range test; try smaller batches or inputs")
+    to_fit, held_out = split(runner)
+    scored = held_out[:SCORED_BATCHES] or to_fit[:SCORED_BATCHES]
     runner.reset()
-    trials = Trials(configured, steps, loss_on(runner, scored), bool(held_back))
+    trials = Trials(configured, steps, loss_on(runner, scored), bool(held_out))
     warm_up = int(WARM_UP * steps) if runner.warms_up else 0
 
-    def attempt(rate: float) -> float:
-        """Returns the rate whose trial stands for this one."""
+    def run_trial(lr: float) -> float:
+        """Runs a trial unless a nearly equal one exists, and returns that trial's key."""
         for tried in trials.losses:
-            if math.isclose(tried, rate, rel_tol=SAME_RATE):
+            if math.isclose(tried, lr, rel_tol=SAME_LR):
                 return tried
         runner.reset()
         try:
-            trials.peaks[rate] = train(runner, islice(cycle(fitted), steps), rate, warm_up)
-            trials.losses[rate] = loss_on(runner, scored)
-        except (RuntimeError, ValueError):  # a loss may refuse the NaN that a rate has made
-            trials.peaks[rate] = trials.losses[rate] = math.inf
-        if trials.best == rate:
+            trials.peaks[lr] = train(runner, islice(cycle(to_fit), steps), lr, warm_up)
+            trials.losses[lr] = loss_on(runner, scored)
+        except (RuntimeError, ValueError):  # Some losses raise on the NaN of a diverged trial.
+            trials.peaks[lr] = trials.losses[lr] = math.inf
+        if trials.best == lr:
             trials.weights = copy.deepcopy(runner.module.state_dict())
-        return rate
+        return lr
 
-    attempt(configured)
-    first = FIRST_SGD_RATE if uses_sgd(runner) else FIRST_ADAPTIVE_RATE
-    middle = min(range(len(RATES)), key=lambda at: abs(math.log(RATES[at] / first)))
-    for rising, rates in ((True, RATES[middle:]), (False, RATES[:middle][::-1])):
-        for rate in map(attempt, rates):
-            if is_far_enough(trials, rate, rising) or time.monotonic() > began + MAX_SECONDS:
+    run_trial(configured)
+    first = FIRST_SGD_LR if uses_sgd(runner) else FIRST_ADAPTIVE_LR
+    middle = min(
+        range(len(LEARNING_RATES)), key=lambda at: abs(math.log(LEARNING_RATES[at] / first))
+    )
+    for rising, lrs in ((True, LEARNING_RATES[middle:]), (False, LEARNING_RATES[:middle][::-1])):
+        for lr in map(run_trial, lrs):
+            if is_far_enough(trials, lr, rising) or time.monotonic() > began + MAX_SECONDS:
                 break
     runner.reset()
     return trials
 
 
-def is_far_enough(trials: Trials, rate: float, rising: bool) -> bool:
-    past_best = rate > trials.best if rising else rate < trials.best
-    too_high = rising and trials.losses[rate] > trials.start
-    return past_best and (too_high or trials.learnt) and trials.progress(rate) < WORTH_GOING_ON
+def is_far_enough(trials: Trials, lr: float, rising: bool) -> bool:
+    """Whether the search has passed the best learning rate and can stop in this direction."""
+    past_best = lr > trials.best if rising else lr < trials.best
+    too_high = rising and trials.losses[lr] > trials.start
+    return past_best and (too_high or trials.learned) and trials.progress(lr) < MIN_PROGRESS
