@@ -28,7 +28,6 @@ def generated_data(tmp_path_factory):
 def untuned():
     """The command line's process-wide settings are for the tests that start a real process."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("losslab.training.build.flush_denormals", lambda: None)
         patch.setattr("losslab.training.make.freeze_imports", lambda: None)
         yield
 

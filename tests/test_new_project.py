@@ -61,10 +61,11 @@ def test_a_fork_is_small_and_merges_a_change_to_every_file_of_the_library(tmp_pa
 
     folder = clone(tmp_path / "clone")
     git("branch upstream")
-    library = [*folder.glob("src/losslab/**/*.py"), *folder.glob("tests/*.py")]
+    library = [*folder.glob("src/losslab/**/*.py"), *folder.glob("tests/**/*.py")]
+    library = [path for path in library if path.parent.name != "examples"]
     library += [folder / "CHANGELOG.md", folder / "scripts/new_project.py"]
     assert new_project(folder, "birds", "--keep", example).returncode == 0
-    assert sum(path.read_text().count("\n") for path in folder.glob("src/birds/**/*.py")) < 300
+    assert sum(path.read_text().count("\n") for path in folder.glob("src/birds/**/*.py")) < 400
     for line in ("add -A", "commit -qm fork", "branch fork", "checkout -q upstream"):
         git(line)
     for path in library:

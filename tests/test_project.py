@@ -4,6 +4,7 @@ import ast
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from graphlib import TopologicalSorter
@@ -16,8 +17,11 @@ from losslab.config import PACKAGE
 from losslab.runs.folder import Run
 from losslab.verbs import VERBS
 
-# Each may import only those before it.
-LAYERS = "errors console analysis files config data runs plots models loop callbacks engine checks search commands cli __main__".split()  # noqa: SIM905
+# Each folder may import only those before it, so the core imports no feature.
+CORE = """errors console verbs accumulator files curves config process data runs
+    lightning_patches models callbacks training"""
+FEATURES = "images tables check inference compare sweeps"
+LAYERS = [*CORE.split(), *FEATURES.split(), "cli", "__main__"]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 TUTORIAL = (ROOT / "docs/your-project.md").read_text()
 TUTORIAL_FILES = re.findall(r"`((?:src|conf)/\S+)`:\n\n```\w+\n(.*?)```", TUTORIAL, re.DOTALL)
@@ -59,15 +63,28 @@ def test_the_library_imports_no_other_package_of_the_project():
 def test_imports_run_one_way():
     graph = library()
     assert len(list(TopologicalSorter(graph).static_order())) > len(graph)  # or it raises
+    del graph["losslab.data.images"]  # It is only the documented path of a feature's class.
     for module, names in graph.items():
         layers = [name.split(".")[1] for name in (module, *names & graph.keys()) if "." in name]
         places = [LAYERS.index(layer) for layer in layers]
         assert not places or places[0] == max(places), module
 
 
-def test_analysis_and_plots_import_neither_torch_nor_lightning():
-    found = [names for module, names in library().items() if re.search("analysis|plots", module)]
+def test_curves_and_configs_import_neither_torch_nor_lightning():
+    found = [
+        names for module, names in library().items() if re.match(r"losslab.(curves|config)", module)
+    ]
     assert found and not [name for names in found for name in names if "torch" in name]
+
+
+def test_the_cores_private_apis_are_in_one_folder():
+    def private_names(path):
+        nodes = ast.walk(ast.parse(path.read_text()))
+        names = (getattr(node, "attr", None) or getattr(node, "name", None) or "" for node in nodes)
+        return {name for name in names if re.fullmatch(r"_[A-Za-z]\w*[^_]", name)} - {"_exit"}
+
+    core = [path for name in CORE.split() for path in PACKAGE.glob(f"{name}/**/*.py")]
+    assert {path.parent.name for path in core if private_names(path)} == {"lightning_patches"}
 
 
 def commands(text):
@@ -80,14 +97,13 @@ def write_tutorial(root):
         (root / name).write_text(code)
 
 
-@pytest.mark.parametrize(
-    "line", sorted({c.strip() for p in PAGES for c in commands(p.read_text())})
-)
-def test_a_command_in_the_docs_parses_and_composes(cli, tmp_path, line):
-    verb, *words = shlex.split(line)
-    if verb not in ("train", "check"):  # these get as far as looking for the run
-        assert re.search("is not a run|does not exist", cli(line, status=2).err)
-        return
+DOCUMENTED = sorted({line.strip() for page in PAGES for line in commands(page.read_text())})
+COMPOSING = [line for line in DOCUMENTED if line.startswith(("train", "check"))]
+
+
+@pytest.mark.parametrize("line", COMPOSING)
+def test_a_documented_config_composes(cli, tmp_path, line):
+    _, *words = shlex.split(line)
     for extra in re.findall("joblib|optuna|submitit", line):
         pytest.importorskip(extra)
     write_tutorial(tmp_path)
@@ -96,6 +112,33 @@ def test_a_command_in_the_docs_parses_and_composes(cli, tmp_path, line):
         words = [w if "[" in w else w.partition(",")[0] for w in words if w != "-m"]
     words = [word for word in words if word != "--json"]
     assert "optimizer" in cli(f"train --config-dir conf {shlex.join(words)} --cfg job").out
+
+
+@pytest.mark.parametrize("line", [line for line in DOCUMENTED if line not in COMPOSING])
+def test_a_documented_command_works_on_a_real_run(cli, classifier, regressor, line):
+    """The docs' placeholders are made into real files."""
+    for word, package in {"onnx": "onnxscript", "n_trials": "optuna"}.items():
+        if word in line:
+            pytest.importorskip(package)
+    shutil.copytree((regressor if ".csv" in line else classifier).path, "RUN")
+    shutil.copytree("RUN", "logs/first")
+    shutil.copytree("RUN", "logs/sweeps/0")
+    images = make_images(Path("DIR"), classes=("ant", "bee", "cat"), count=2)
+    shutil.copytree(images, "more_photos")
+    for name in re.findall(r"\S+\.(?:jpg|png)", line):
+        shutil.copy(images / "ant/0.png", name)
+    for name in re.findall(r"\S+\.csv", line):
+        Path(name).write_text("a,b,loss,val_loss,fit,held_out\n1,2,3,4,5,6\n")
+    if "prompt.txt" in line:
+        Path("prompt.txt").write_text("to be or not to be " * 50)
+        shutil.rmtree("RUN")
+        cli(
+            "train experiment=text data.file=prompt.txt trainer.max_steps=1 trainer.val_check_interval=1 model.depth=1 hydra.run.dir=RUN"
+        )
+    if "SWEEP" in line:
+        kind = "search=optuna hydra.sweeper.n_trials=1" if "n_trials" in line else "-m"
+        cli(f"train {TOY} {kind} trainer.max_epochs=1 hydra.sweep.dir=SWEEP")
+    cli(re.sub(r"(max_epochs|n_trials|resolution)([= ])\d+", r"\1\g<2>3", line))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -149,8 +192,8 @@ def test_training_needs_no_posix_module_and_no_fork():
         "from losslab.data.batches import START_METHOD; assert START_METHOD == 'spawn';"
         "runpy.run_module('losslab', run_name='__main__')"
     )
-    make_images(Path("pictures"))
-    line = f"train {TOY} data=image_folder data.root=pictures data.size=8 data.num_workers=1"
+    make_images(Path("images"))
+    line = f"train {TOY} data=image_folder data.root=images data.size=8 data.num_workers=1"
     environment = os.environ | {"PYTHONPATH": str(SUPPORT)}
     command = [sys.executable, "-c", program, *shlex.split(line), "trainer.max_epochs=1"]
     subprocess.run(command, env=environment, check=True)

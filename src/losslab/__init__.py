@@ -1,3 +1,3 @@
 """A PyTorch Lightning + Hydra template whose runs explain their loss curves."""
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"

@@ -50,7 +50,8 @@ class Accumulator:
             values = torch.hstack(tensors).tolist()
         else:  # A module may log a constant from the CPU on some steps.
             values = [float(tensor) for tensor in tensors]
-        return [Entry(value, *rest) for value, (_, *rest) in zip(values, queue, strict=True)]
+        pairs = zip(values, queue, strict=True)
+        return [Entry(value, weight, step) for value, (_, weight, step) in pairs]
 
     def settle(self) -> "Accumulator":
         """Adds the queued values one by one, so the result does not depend on when that happens."""

@@ -13,10 +13,10 @@ from omegaconf.errors import OmegaConfBaseException
 
 from losslab.console import program, set_up_logging
 from losslab.errors import Failure, Requeue, SweepRequested, UsageError, missing_extra, require
-from losslab.runs import SWEEP_FILE
 from losslab.process import signals, slurm
 from losslab.process.environment import is_rank_zero
 from losslab.process.speed import tune_memory
+from losslab.runs import SWEEP_FILE
 from losslab.verbs import VERBS
 
 log = logging.getLogger(__name__)

@@ -20,7 +20,7 @@ from losslab.runs.folder import Run
 
 IDS = st.lists(st.integers(0, 60), min_size=20, max_size=90)
 SEEDS = st.integers(0, 9)
-PICTURES = "data=image_folder data.root=pictures data.num_workers=0 trainer.max_epochs=1"
+IMAGES = "data=image_folder data.root=images data.num_workers=0 trainer.max_epochs=1"
 
 
 def split(ids, memory=None, groups=None, **settings):
@@ -96,41 +96,41 @@ def scored(cli, line):
     return {Path(*Path(row["file"]).parts[-2:]).as_posix() for row in csv.DictReader(path.open())}
 
 
-def add_a_picture(name="pictures/dark/a.png"):
+def add_an_image(name="images/dark/a.png"):
     Image.new("RGB", (9, 9), (1, 2, 3)).save(name)
 
 
 def test_a_run_and_those_that_start_from_it_keep_its_test_set(cli, train, tmp_path):
-    make_images(tmp_path / "pictures", count=20)
-    train(PICTURES)
+    make_images(tmp_path / "images", count=20)
+    train(IMAGES)
     test = scored(cli, "run")
     assert len(test) == 4 and scored(cli, "run data.split_seed=1") == test
-    add_a_picture()
+    add_an_image()
     assert scored(cli, "run") == test
-    assert scored(cli, "run data.root=pictures") == test | {"dark/a.png"}
+    assert scored(cli, "run data.root=images") == test | {"dark/a.png"}
     cli("resume run trainer.max_epochs=2")
     assert scored(cli, "run data.test_size=1.0") == test
-    train(f"{PICTURES} init_from=run data.split_seed=2", folder="second")
+    train(f"{IMAGES} init_from=run data.split_seed=2", folder="second")
     shutil.rmtree("run")
-    train(f"{PICTURES} init_from=second data.split_seed=3", folder="third")
+    train(f"{IMAGES} init_from=second data.split_seed=3", folder="third")
     assert scored(cli, "third") == test
 
 
 def test_where_train_and_test_overlap_the_copies_are_counted_and_left_out(cli, train, tmp_path):
-    make_images(tmp_path / "pictures/train")
-    make_images(tmp_path / "pictures/test", count=2, seed=1)
+    make_images(tmp_path / "images/train")
+    make_images(tmp_path / "images/test", count=2, seed=1)
     for index in range(3):  # in another format, too
-        Image.open(f"pictures/train/dark/{index}.png").save(f"pictures/test/dark/copy{index}.bmp")
-    assert "3 of 7 test samples are left out" in train(PICTURES).output.err
+        Image.open(f"images/train/dark/{index}.png").save(f"images/test/dark/copy{index}.bmp")
+    assert "3 of 7 test samples are left out" in train(IMAGES).output.err
     assert scored(cli, "run") == {f"{name}/{n}.png" for name in ("dark", "light") for n in (0, 1)}
 
 
 def test_a_class_of_one_sample_and_an_empty_split_are_named(train, tmp_path):
-    make_images(tmp_path / "pictures")
-    assert "train split is empty" in train(f"{PICTURES} data.val_size=0.9", status=2).output.err
-    Path("pictures/rare").mkdir()
-    add_a_picture("pictures/rare/a.png")
-    assert "'rare' is too small" in train(PICTURES, status=2).output.err
+    make_images(tmp_path / "images")
+    assert "train split is empty" in train(f"{IMAGES} data.val_size=0.9", status=2).output.err
+    Path("images/rare").mkdir()
+    add_an_image("images/rare/a.png")
+    assert "'rare' is too small" in train(IMAGES, status=2).output.err
 
 
 def test_data_that_names_no_samples_must_keep_its_split(cli, train):
@@ -139,12 +139,16 @@ def test_data_that_names_no_samples_must_keep_its_split(cli, train):
     assert "data.split_seed=1" in train("+data.split_seed=1 init_from=run", 2, "other").output.err
 
 
-def test_another_seed_is_refused_only_where_it_moves_training_samples_into_a_score(train):
-    line = "experiment=plain data._target_=toy.SplitByTheRunsSeed"
-    train(line)
-    assert "% of the test samples" in train(f"{line} seed=1 init_from=run", 2, "other").output.err
-    train("experiment=plain", folder="plain")
-    train("experiment=plain seed=1 init_from=plain", folder="other")
+def test_another_seed_keeps_a_users_own_split_and_still_changes_the_training(cli, train):
+    line = "experiment=plain data._target_=toy.SplitByTheRunsSeed model.dropout=0.5"
+    test_targets = train(line).result()["metrics"]["test/target"]
+    second, other = (train(f"{line} seed={n} init_from=run", folder=f"seed{n}") for n in (1, 2))
+    third = train(f"{line} seed=3 init_from=seed1", folder="third")
+    for run in (second, other, third):
+        assert run.result()["metrics"]["test/target"] == test_targets
+    assert json.loads(cli("evaluate third").out)["test/target"] == test_targets
+    assert second.history() != other.history()
+    assert train(f"{line} seed=1", folder="new").result()["metrics"]["test/target"] != test_targets
 
 
 def test_evaluate_says_when_it_does_not_reproduce_the_score(cli, classifier, monkeypatch):
@@ -155,18 +159,18 @@ def test_evaluate_says_when_it_does_not_reproduce_the_score(cli, classifier, mon
 
 @pytest.mark.slow
 def test_a_released_runs_split_is_drawn_again_or_the_score_is_refused(cli, tmp_path):
-    make_images(tmp_path / "pictures", count=20)
-    line = "train experiment=mnist data=image_folder data.root=pictures trainer.max_epochs=1"
+    make_images(tmp_path / "images", count=20)
+    line = "train experiment=mnist data=image_folder data.root=images trainer.max_epochs=1"
     old = "model._target_=toy_of_old.Net data.size=8 data.num_workers=0 hydra.run.dir=old"
     Path("toy_of_old.py").write_text(
         "import torch\nfrom losslab.models import Classifier\nclass Net(Classifier):\n"
         "    def __init__(self, input_shape):\n        super().__init__(input_shape)\n"
         "        self.net = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(192, 2))\n"
     )
-    released(tmp_path / "0.2.0", f"{line} {old}")
+    released("0.2.0", f"{line} {old}")
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(tmp_path)
         found = json.loads(cli("evaluate old data.split_seed=1").out)
         assert found["test/loss"] == pytest.approx(Run("old").result()["metrics"]["test/loss"])
-        add_a_picture()
-        assert "no record of its samples" in cli("evaluate old data.root=pictures", status=2).err
+        add_an_image()
+        assert "no record of its samples" in cli("evaluate old data.root=images", status=2).err

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from helpers import assert_a_released_run_opens
+from helpers import RELEASES, assert_a_released_run_opens
 from PIL import Image
 
 from losslab_examples.alexnet.model import AlexNet
@@ -21,7 +21,8 @@ def test_a_smaller_input_is_refused(train):
 
 
 @pytest.mark.slow
-def test_a_released_run_opens(cli):
+@pytest.mark.parametrize("version", RELEASES)
+def test_a_released_run_opens(cli, version):
     Image.new("L", (30, 30), 90).save("grey.png")
     small = "data.train_size=64 data.val_size=32 data.batch_size=32 optimizer.lr=0.01"
-    assert_a_released_run_opens(cli, f"experiment=alexnet_small {small}", "grey.png")
+    assert_a_released_run_opens(cli, version, f"experiment=alexnet_small {small}", "grey.png")

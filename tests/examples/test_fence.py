@@ -6,7 +6,14 @@ import pytest
 import pytorch_lightning as pl
 import torch
 import torch.nn.functional as F
-from helpers import CRASH, QUIET, assert_a_released_run_opens, assert_same_training, column
+from helpers import (
+    CRASH,
+    QUIET,
+    RELEASES,
+    assert_a_released_run_opens,
+    assert_same_training,
+    column,
+)
 from pytorch_lightning import callbacks
 
 from losslab.callbacks import History
@@ -152,7 +159,16 @@ def test_the_step_count_goes_on_when_a_resume_changes_the_kind_of_loop(cli, trai
 
 @pytest.mark.slow
 @pytest.mark.parametrize("experiment", ["fence", "fence_study"])
-def test_a_released_run_opens(cli, experiment):
+@pytest.mark.parametrize("version", RELEASES)
+def test_a_released_run_opens(cli, version, experiment):
     Path("ab.csv").write_text("a,b\n0.1,0.2\n")
     sample = "ab.csv" if experiment == "fence" else None
-    assert_a_released_run_opens(cli, f"experiment={experiment} data.steps_per_epoch=5", sample)
+    assert_a_released_run_opens(
+        cli, version, f"experiment={experiment} data.steps_per_epoch=5", sample
+    )
+
+
+def test_the_default_experiment_takes_the_fast_path_and_says_when_it_cannot(train):
+    line = "experiment=fence trainer.max_epochs=1 data.steps_per_epoch=2 scheduler=plateau"
+    assert "many_steps" not in train(line).output.err
+    assert "because of Crash" in train(f"{line} {CRASH}", folder="slow").output.err

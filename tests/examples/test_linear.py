@@ -2,7 +2,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import assert_a_released_run_opens
+from helpers import RELEASES, assert_a_released_run_opens
 
 
 def grid(run):
@@ -26,6 +26,7 @@ def test_the_surface_is_the_closed_form(train):
 
 
 @pytest.mark.slow
-def test_a_released_run_opens(cli):
+@pytest.mark.parametrize("version", RELEASES)
+def test_a_released_run_opens(cli, version):
     Path("x.csv").write_text("x\n1\n")
-    assert_a_released_run_opens(cli, "experiment=linear_bias", "x.csv")
+    assert_a_released_run_opens(cli, version, "experiment=linear_bias", "x.csv")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import assert_a_released_run_opens
+from helpers import RELEASES, assert_a_released_run_opens
 from PIL import Image, ImageDraw, ImageOps
 from torchvision.datasets import MNIST
 
@@ -61,14 +61,14 @@ def test_a_failed_download_says_which_files_to_put_where(mirror, train):
     assert "t10k-labels-idx1-ubyte.gz" in error and "empty/MNIST/raw" in error
 
 
-def test_folds_validate_each_picture_once(generated_data):
+def test_folds_validate_each_image_once(generated_data):
     folds = [
         MNISTData(str(generated_data), folds=3, fold=fold).samples("val").x for fold in range(3)
     ]
     assert len(torch.cat(folds)) == len(torch.cat(folds).unique(dim=0)) == 5200
 
 
-def test_only_mnist_inverts_a_picture():
+def test_only_mnist_inverts_an_image():
     image = Image.new("L", (28, 28), 255)
     image.paste(0, (12, 4, 16, 24))
     image.save("one.png")
@@ -105,7 +105,8 @@ def test_real_digits_are_learnt_and_recognised_however_they_are_saved(cli, train
 
 @pytest.mark.slow
 @pytest.mark.parametrize("experiment", ["mnist", "mnist_fast scheduler=none optimizer.lr=1e-4"])
-def test_a_released_run_opens(cli, experiment):
+@pytest.mark.parametrize("version", RELEASES)
+def test_a_released_run_opens(cli, version, experiment):
     Image.new("L", (30, 30), 90).save("grey.png")
     small = "data.train_size=64 data.val_size=32 callbacks=early_stopping"
-    assert_a_released_run_opens(cli, f"experiment={experiment} {small}", "grey.png")
+    assert_a_released_run_opens(cli, version, f"experiment={experiment} {small}", "grey.png")

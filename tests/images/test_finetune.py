@@ -8,14 +8,14 @@ from helpers import assert_same_training, column, make_images, weights
 timm = pytest.importorskip("timm")
 NAME = "test_resnet.r160_in1k"
 FINETUNE = (
-    f"experiment=finetune data.root=pictures data.size=32 data.batch_size=4 trainer=cpu "
+    f"experiment=finetune data.root=images data.size=32 data.batch_size=4 trainer=cpu "
     f"data.num_workers=0 model.name={NAME} model.pretrained=net.pth trainer.max_epochs=3"
 )
 
 
 @pytest.fixture(autouse=True)
 def pretrained(isolated, tmp_path):
-    make_images(tmp_path / "pictures")
+    make_images(tmp_path / "images")
     torch.manual_seed(5)
     torch.save(state := timm.create_model(NAME).state_dict(), "net.pth")
     return state
@@ -37,13 +37,13 @@ def test_a_frozen_backbone_keeps_the_files_weights_and_the_run_needs_the_file_no
     torch.testing.assert_close(program.module()(x), net((x - mean) / std))
 
 
-def test_a_last_batch_of_one_picture_is_left_out(train):
-    assert column(train(f"{FINETUNE} data.batch_size=5"), "step") == [3, 6, 9]  # 16 pictures
+def test_a_last_batch_of_one_image_is_left_out(train):
+    assert column(train(f"{FINETUNE} data.batch_size=5"), "step") == [3, 6, 9]  # 16 images
 
 
 def test_every_option_at_once_resumes_exactly(cli, train):
     for index in range(5):
-        Path(f"pictures/dark/{index}.png").unlink()
+        Path(f"images/dark/{index}.png").unlink()
     options = "model.freeze_epochs=1 model.backbone_lr_scale=0.1 model.class_weights=balanced"
     line = f"{FINETUNE} {options} callbacks=ema checkpoint_minutes=0"
     run = train(f"{line} +callbacks.kill._target_=programs.Kill +callbacks.kill.before=[2,4]", 1)

@@ -55,10 +55,10 @@ def files_of(data, split):
 
 
 def test_class_folders_are_split_by_the_split_seed_alone(tmp_path):
-    root = make_images(tmp_path / "pictures", classes=("car", "train"))
+    root = make_images(tmp_path / "images", classes=("car", "train"))
     make_images(root, classes=(".hidden",))
     (root / "car" / "._0.png").write_text("a resource fork")
-    (root / "car" / "notes.txt").write_text("not a picture")
+    (root / "car" / "notes.txt").write_text("not an image")
     data = ImageFolderData(str(root))
     splits = [files_of(data, split) for split in ("train", "val", "test")]
     assert data.classes == ["car", "train"]
@@ -91,7 +91,7 @@ def test_given_splits_are_kept_and_must_agree_on_classes(tmp_path):
         (Image.new("F", (5, 5), 0.2), "a.tif", [51] * 3),
     ],
 )
-def test_ordinary_pictures_keep_their_colour(image, name, expected):
+def test_ordinary_images_keep_their_colour(image, name, expected):
     image.save(name)
     pixels = to_pixels(open_image(name, 4, "full"), 4, 3)
     assert pixels.shape == (3, 4, 4)
@@ -102,7 +102,7 @@ def test_ordinary_pictures_keep_their_colour(image, name, expected):
     ("kind", "low", "high", "ending"),
     [(np.uint16, 0, 4095, "png"), (np.int32, 0, 255, "tif"), (np.float32, -1000, 3000, "tif")],
 )
-def test_deep_pictures_keep_their_contrast_on_one_scale(tmp_path, kind, low, high, ending):
+def test_deep_images_keep_their_contrast_on_one_scale(tmp_path, kind, low, high, ending):
     ramp = np.linspace(0, 1, 1024).reshape(32, 32)
     for name, share in (("dim", 0.5), ("full", 1.0)):
         (tmp_path / name).mkdir()
@@ -121,41 +121,41 @@ def test_a_crop_takes_the_middle_square():
 
 
 @pytest.mark.parametrize(("cache_mb", "again"), [(1, 0), (10 * 64 / 10**6, 6), (0, 16)])
-def test_pictures_within_the_budget_are_decoded_once_also_by_workers(tmp_path, cache_mb, again):
+def test_images_within_the_budget_are_decoded_once_also_by_workers(tmp_path, cache_mb, again):
     class Counting(ImageFolderData):
         def read(self, path):
             with Path("reads").open("a") as file:
                 file.write(".")
             return super().read(path)
 
-    root = str(make_images(tmp_path / "pictures"))
+    root = str(make_images(tmp_path / "images"))
     loader = Counting(root, cache_mb=cache_mb, size=8, batch_size=4, num_workers=2).loader("train")
     first, second = (torch.cat([x for x, _ in loader]).unique(dim=0) for _ in range(2))
     assert torch.equal(first, second) and len(Path("reads").read_text()) == 16 + again
 
 
-def test_augmentation_is_drawn_for_each_picture_and_only_in_training(tmp_path):
-    def brighten(picture):
-        return torch.full_like(picture, int(torch.randint(256, ())))
+def test_augmentation_is_drawn_for_each_image_and_only_in_training(tmp_path):
+    def brighten(image):
+        return torch.full_like(image, int(torch.randint(256, ())))
 
-    root = str(make_images(tmp_path / "pictures"))
+    root = str(make_images(tmp_path / "images"))
     plain, data = (ImageFolderData(root, size=8, augment=each) for each in (None, brighten))
     [(x, _)] = data.loader("train")
-    assert len(x.unique()) > 10 and all(len(picture.unique()) == 1 for picture in x)
+    assert len(x.unique()) > 10 and all(len(image.unique()) == 1 for image in x)
     torch.testing.assert_close(list(data.loader("val")), list(plain.loader("val")))
 
 
 @pytest.mark.parametrize("augment", ["light", "standard"])
-def test_a_shipped_augmentation_changes_training_on_any_pictures(train, classifier, augment):
+def test_a_shipped_augmentation_changes_training_on_any_images(train, classifier, augment):
     assert train(f"augment={augment}").history() != classifier.history()
     refused = train(f"experiment=toy_table augment={augment}", status=2, folder="table")
-    assert "augment needs pictures" in refused.output.err
+    assert "augment needs images" in refused.output.err
 
 
 def test_a_format_that_is_left_out_is_named(train, tmp_path):
-    make_images(tmp_path / "pictures")
-    Path("pictures/dark/scan.DCM").touch()
-    assert "1 .dcm" in train("data=image_folder data.root=pictures data.num_workers=0").output.err
+    make_images(tmp_path / "images")
+    Path("images/dark/scan.DCM").touch()
+    assert "1 .dcm" in train("data=image_folder data.root=images data.num_workers=0").output.err
 
 
 def test_a_rotated_photo_is_turned_upright():
@@ -168,10 +168,10 @@ def test_a_rotated_photo_is_turned_upright():
     assert pixels[0].min() > 240 and pixels[-1].max() < 15
 
 
-def test_an_unreadable_picture_is_named_in_one_line(train, tmp_path):
-    make_images(tmp_path / "pictures")
-    Path("pictures/dark/3.png").write_bytes(b"not a picture")
-    error = train("data=image_folder data.root=pictures", status=1).output.err
+def test_an_unreadable_image_is_named_in_one_line(train, tmp_path):
+    make_images(tmp_path / "images")
+    Path("images/dark/3.png").write_bytes(b"not an image")
+    error = train("data=image_folder data.root=images", status=1).output.err
     assert "dark/3.png" in error.splitlines()[-1] and "Traceback" not in error
 
 
@@ -185,5 +185,5 @@ def test_twelve_bit_colour_keeps_its_levels(tmp_path):
     framed = (struct.pack(">I", len(c) - 4) + c + struct.pack(">I", zlib.crc32(c)) for c in chunks)
     (tmp_path / "deep.png").write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(framed))
     assert survey("deep.png")[1] == pytest.approx(np.percentile(values, [0.1, 99.9]))
-    picture = open_image("deep.png", 9, [0, 4095])
-    assert np.array_equal(picture, (values.astype(float) * (255 / 4095)).round())
+    image = open_image("deep.png", 9, [0, 4095])
+    assert np.array_equal(image, (values.astype(float) * (255 / 4095)).round())

@@ -28,7 +28,7 @@ def test_evaluate_reproduces_the_test_metrics_and_only_adds_files(cli, classifie
     assert counts.trace() / 17 == pytest.approx(metrics["test/acc"])
 
 
-def test_evaluate_on_other_pictures_takes_them_all(cli, classifier, tmp_path):
+def test_evaluate_on_other_images_takes_them_all(cli, classifier, tmp_path):
     make_images(tmp_path / "other", classes=("ant", "bee", "cat"), count=5)
     assert "15 samples" in cli("evaluate classifier data=image_folder data.root=other").err
     Path("other/cat").rename("other/cow")
@@ -36,15 +36,15 @@ def test_evaluate_on_other_pictures_takes_them_all(cli, classifier, tmp_path):
     assert "optimizer.lr" in cli("evaluate classifier optimizer.lr=1", status=2).err
 
 
-def test_predict_labels_pictures_as_the_model_does(cli, classifier):
+def test_predict_labels_images_as_the_model_does(cli, classifier):
     pixels, _ = noisy_images(4, seed=5)
-    Path("pictures").mkdir()
-    for index, picture in enumerate(pixels):
-        Image.fromarray(picture[0].numpy()).save(f"pictures/{index}, a.PNG")
+    Path("images").mkdir()
+    for index, image in enumerate(pixels):
+        Image.fromarray(image[0].numpy()).save(f"images/{index}, a.PNG")
     model = ToyClassifier.load_from_checkpoint(classifier.best, map_location="cpu").eval()
     probabilities, labels = model(pixels / 255).softmax(1).max(1)
-    rows = rows_of(cli("predict classifier pictures").out)
-    assert [row["file"] for row in rows] == [f"pictures/{index}, a.PNG" for index in range(4)]
+    rows = rows_of(cli("predict classifier images").out)
+    assert [row["file"] for row in rows] == [f"images/{index}, a.PNG" for index in range(4)]
     assert [row["label"] for row in rows] == [("ant", "bee", "cat")[label] for label in labels]
     assert [float(row["probability"]) for row in rows] == pytest.approx(
         probabilities.tolist(), abs=1e-5
@@ -52,10 +52,10 @@ def test_predict_labels_pictures_as_the_model_does(cli, classifier):
 
 
 def test_predict_and_export_need_no_training_data(cli, train, tmp_path):
-    make_images(tmp_path / "pictures", classes=("=1+1", "@${x}"))
-    train("data=image_folder data.root=pictures data.num_workers=0 trainer.max_epochs=10")
-    shutil.copy("pictures/=1+1/0.png", "one.png")
-    shutil.rmtree("pictures")
+    make_images(tmp_path / "images", classes=("=1+1", "@${x}"))
+    train("data=image_folder data.root=images data.num_workers=0 trainer.max_epochs=10")
+    shutil.copy("images/=1+1/0.png", "one.png")
+    shutil.rmtree("images")
     assert rows_of(cli("predict run one.png").out)[0]["label"] in ("'=1+1", "'@${x}")  # as text
     assert Path(cli("export run").out.strip()).name == "model.pt2"
 
@@ -162,22 +162,11 @@ def test_predict_and_export_apply_a_data_modules_to_input_and_give_every_output(
     torch.testing.assert_close(program(torch.tensor([[110.0, 130.0]]))[0], expected)
 
 
-@pytest.mark.parametrize(
-    ("way", "row", "named"),
-    [
-        ("as_it_is", "0.5,0.2", None),
-        ("as_it_is", "110,130", "a ran from"),
-        ("standardised", "0.5,0.2", "standardised"),
-        ("transform", "0.5,0.2", "changed its inputs"),
-    ],
-)
-def test_without_to_input_predict_refuses_rows_that_may_be_in_another_form(
-    cli, train, way, row, named
-):
-    train(f"{OWN_TABLE} +data.way={way}")
-    Path("in.csv").write_text(f"a,b\n{row}\n")
-    output = cli("predict run in.csv", status=2 if named else 0)
-    assert named in output.err if named else len(rows_of(output.out)) == 1
+def test_without_to_input_predict_refuses_and_names_it(cli, train):
+    train(OWN_TABLE)
+    Path("in.csv").write_text("a,b\n0.5,0.2\n")
+    output = cli("predict run in.csv", status=2)
+    assert "to_input" in output.err and not output.out
 
 
 def test_a_module_with_its_own_loaders_works_with_every_verb(cli, train):

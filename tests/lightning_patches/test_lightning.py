@@ -3,6 +3,7 @@
 import copy
 import json
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -46,7 +47,7 @@ PROGRAMS = {name: program(data=name) for name in LOADERS} | {
 PROGRAMS |= {
     "endless": program(data="endless", **ENDLESS),
     "by step": program("Schedulers", "augmented", **BY_STEP),
-    "a share of the epoch": program("EpochHooks", val_check_interval=0.5),
+    "a fraction of the epoch": program("EpochHooks", val_check_interval=0.5),
     "accumulation": program(val_check_interval=3, accumulate_grad_batches=4, gradient_clip_val=0.1),
     "limited": program(data="stream", limit_train_batches=3, max_epochs=6),
     "reloaded": program(data="workers", reload_dataloaders_every_n_epochs=1),
@@ -62,10 +63,10 @@ PROGRAMS |= {
     "accumulation by epoch": program(
         callback=stock("GradientAccumulationScheduler", scheduling={1: 2})
     ),
-    "rate finder": program(
+    "learning-rate finder": program(
         callback=stock("LearningRateFinder", num_training_steps=25, min_lr=1e-3)
     ),
-    "rate monitor": program("Schedulers", callback=stock("LearningRateMonitor")),
+    "learning-rate monitor": program("Schedulers", callback=stock("LearningRateMonitor")),
     "progress bar": program(callback=stock("TQDMProgressBar")),
     "early stopping": program(
         callback=stock("EarlyStopping", monitor="val/loss", min_delta=9.0, patience=2), **BY_STEP
@@ -162,7 +163,7 @@ def killed(cli, config, before, overrides):
     return run
 
 
-@pytest.mark.parametrize("name", [name for name in PROGRAMS if name != "rate finder"])
+@pytest.mark.parametrize("name", [name for name in PROGRAMS if name != "learning-rate finder"])
 def test_a_program_resumes_to_the_same_bits(cli, name):
     """After an epoch's first batch, before its last, at its end, and in a later epoch."""
     before = [1, 5, 6, 9] if name == "early stopping" else [1, 5, 6, 9, 12, 15]
@@ -180,9 +181,9 @@ def test_without_a_timed_save_a_run_resumes_from_its_last_validation(cli, schedu
     assert len(set(column(run, "lr"))) >= 3
 
 
-def test_the_rate_finder_does_not_run_again_on_resume(cli):
-    run = killed(cli, PROGRAMS["rate finder"], [9], "")
-    assert_same_training(run, trained(cli, PROGRAMS["rate finder"]))
+def test_the_learning_rate_finder_does_not_run_again_on_resume(cli):
+    run = killed(cli, PROGRAMS["learning-rate finder"], [9], "")
+    assert_same_training(run, trained(cli, PROGRAMS["learning-rate finder"]))
 
 
 @pytest.mark.slow
@@ -218,7 +219,7 @@ def test_a_row_is_a_validation_with_the_train_means_since_the_last(cli):
     assert [step for step, _ in found["val/loss"]] == [4, 10, 16]
     assert found["sometimes_step"][:3] == [(1, 0), (4, 3), (7, 0)]
     assert f"best step {run.result()['best_step']}" in run.output.out
-    assert "validations needed" in json.loads(cli("report run --json").out)[0]["note"]
+    assert "Only 3 validations so far" in json.loads(cli("report run --json").out)[0]["note"]
 
 
 def test_the_interval_may_be_a_duration(cli):
@@ -327,3 +328,43 @@ def test_code_written_for_the_lightning_package_trains_the_same(cli, monkeypatch
         start(line(json.loads(text.replace("pytorch_lightning", "lightning.pytorch")), "unified"))
     )
     assert Run("unified").history() == trained(cli, PROGRAMS["EMA"]).history()
+
+
+@pytest.mark.parametrize("interval", [None, 2])
+def test_a_module_reads_back_the_values_that_it_logged(cli, interval):
+    config = program("StopsOnTrainLoss", max_epochs=20, val_check_interval=interval)
+    model, _ = under_stock_lightning(config)
+    run = trained(cli, config)
+    assert run.history()[-1]["step"] == model.global_step < 120
+    torch.testing.assert_close(weights(run), model.state_dict(), rtol=0, atol=0)
+
+
+def test_no_logged_name_is_lost(cli):
+    run = trained(cli, program("ClashingNames"))
+    expected = {"train/score": 1, "logged/epoch": 7, "logged/lr": 2, "per_epoch": 3, "per": 4}
+    assert run.result()["metrics"].items() >= (expected | {"score": 5, "test/score": 6}).items()
+    assert column(run, "lr") == [0.02] * 3 and column(run, "epoch") == [0, 1, 2]
+
+
+def test_a_training_torchmetric_covers_the_rows_batches_also_across_epochs_and_kills(cli):
+    config = program("TrainingMetrics", max_steps=16, **BY_STEP)
+    run = trained(cli, config)
+    assert column(run, "total") == [sum(range(start, start + 4)) for start in (0, 4, 8, 12)]
+    # Each row has one true and one false positive, and three of its four pairs are in order.
+    assert column(run, "f1") == pytest.approx([2 / 3] * 4)
+    assert column(run, "auroc") == [0.75] * 4 and column(run, "peak") == [3, 7, 11, 15]
+    assert_same_training(killed(cli, config, [1, 5, 6, 7, 12], "checkpoint_minutes=0"), run)
+
+
+def test_a_data_modules_own_attributes_are_not_taken_for_ours(cli):
+    run = trained(cli, program() | {"data": {"_target_": "programs.OwnAttributes"}})
+    assert run.data_info().to_json() == {} and "test/loss" in run.result()["metrics"]
+
+
+def test_denormals_are_flushed_only_where_the_config_says_so(cli, request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(2)
+    config = program("Denormals", max_epochs=1)
+    overrides = {"first": "", "flushed": "flush_denormals=true", "afterwards": ""}
+    runs = [trained(cli, config, each, folder) for folder, each in overrides.items()]
+    assert [column(run, "val/loss") for run in runs] == [[0], [1], [0]]

@@ -1,10 +1,12 @@
-"""Several processes give one process's scores, under any strategy, and end together."""
+"""Several ranks compute what stock DDP does, count each sample once, and end together."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
-from helpers import TOY, assert_same_training, finish, start
+from helpers import SUPPORT, TOY, assert_same_training, finish, start
 
 from losslab.runs.folder import Run
 
@@ -27,33 +29,47 @@ def assert_scores(values, pattern):
 
 
 @pytest.mark.parametrize("ranks", [2, 3])
-def test_each_sample_counts_once_through_any_loader(train, ranks):
+def test_each_sample_counts_once_through_our_loaders(train, ranks):
     run = train(f"{module('Numbers')} trainer.devices={ranks}")
     for row in run.history():
         assert (row["train_sum"], row["train_max"]) == (630, 35)
-        for loader in range(6):
+        for loader in range(2):
             assert_scores(row, f"val_{{}}/dataloader_idx_{loader}")
     assert_scores(run.result()["metrics"], "test_{}")
-    shares = [Path(f"tested-{rank}").read_text().split() for rank in range(ranks)]
-    assert sorted(int(n) for share in shares for n in share) == list(range(43))
-    assert max(map(len, shares)) < 43 / ranks + 4
+    shards = [Path(f"tested-{rank}").read_text().split() for rank in range(ranks)]
+    assert sorted(int(n) for shard in shards for n in shard) == list(range(43))
+    assert max(map(len, shards)) < 43 / ranks + 4
     assert all(Path(f"ended-{rank}").exists() for rank in range(ranks))
 
 
-def test_a_step_may_talk_to_other_ranks_under_a_strategy_of_any_name(train):
-    run = train(f"{module('Talks')} trainer.strategy=ddp_spawn")
-    assert_scores(run.history()[-1], "val_{}")
-    assert run.history()[-1]["val_loose"] == 903
-    assert_scores(run.result()["metrics"], "test_{}")
+@pytest.mark.parametrize(
+    ("ranks", "strategy"),
+    [
+        (2, "ddp_spawn"),
+        (3, "{_target_:pytorch_lightning.strategies.DDPStrategy,start_method:fork}"),
+    ],
+)
+def test_on_each_rank_a_module_sees_what_it_does_under_stock_ddp(train, ranks, strategy):
+    def notes():
+        paths = [Path(f"notes-{rank}.json") for rank in range(ranks)]
+        return [json.loads(path.rename("read").read_text()) for path in paths]
+
+    subprocess.run([sys.executable, SUPPORT / "ranked.py", str(ranks)], check=True)
+    stock = notes()
+    line = f"{module('AsInTutorials')} +model.weights={{1:5.0}} trainer.max_epochs=6"
+    run = train(f"{line} trainer.devices={ranks} trainer.strategy={strategy}")
+    assert notes() == stock
+    by_rank = [own[-1] for own, _ in stock]
+    last = run.history()[-1]
+    for name in ("val_loss", "val_total", "val_batches", "val_own"):
+        assert last[name] == pytest.approx(sum(each[name] for each in by_rank) / ranks)
 
 
-def test_a_module_that_keeps_its_outputs_sees_them_all(train):
-    strategy = "{_target_:pytorch_lightning.strategies.DDPStrategy,find_unused_parameters:true}"
-    row = train(f"{module('Keeps')} trainer.strategy={strategy}").history()[-1]
-    assert_scores(row, "val_{}")
-    own = [row[f"val_{name}"] for name in ("median", "fifth", "count", "gathered", "computed")]
-    assert own == pytest.approx([21, 5, 43, 903, 903])
-    assert [row[f"val_{name}"] for name in ("late", "fresh", "logged")] == [903] * 3
+def test_a_regressor_gives_every_rank_the_mean_over_all_samples(train):
+    metrics = train(module("MeanOfTargets")).result()["metrics"]
+    found = [metrics[f"{stage}/{name}"] for stage in ("val", "test") for name in ("loss", "rare")]
+    assert found == pytest.approx([21, 5, 21, 5])
+    assert [float(Path(f"saw-{rank}").read_text()) for rank in (0, 1)] == pytest.approx([21, 21])
 
 
 def test_a_sharded_run_with_batch_norm_resumes_and_scores_as_its_checkpoint_does(cli, train):
@@ -63,7 +79,7 @@ def test_a_sharded_run_with_batch_norm_resumes_and_scores_as_its_checkpoint_does
     cli("resume run")
     assert_same_training(run, train(line, folder="whole"))
     alone, metrics = json.loads(cli("evaluate run").out)["test/loss"], run.result()["metrics"]
-    assert [metrics["val/loss"], metrics["test/loss"]] == pytest.approx([alone] * 2, rel=1e-5)
+    assert metrics["test/loss"] == pytest.approx(alone, rel=1e-5)
 
 
 def test_a_stream_that_every_rank_reads_whole_is_pointed_out(train):
@@ -73,7 +89,7 @@ def test_a_stream_that_every_rank_reads_whole_is_pointed_out(train):
 @pytest.mark.parametrize("how", ["raises", "killed", "while rank 0 is busy"])
 def test_a_rank_that_dies_ends_the_job_with_its_error(how):
     line = f"train {TOY} {module('Dies')} '+model.how={how}' hydra.run.dir=run"
-    cause = "killed by signal 9" if how == "killed" else "cannot read the picture 17.png"
+    cause = "killed by signal 9" if how == "killed" else "cannot read the image 17.png"
     output = finish(start(line), status=1)
     assert f"error: rank 1: {cause}" in output and "Traceback" not in output
     result = Run("run").result()

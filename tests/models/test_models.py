@@ -21,7 +21,7 @@ from losslab.data.batches import Samples, batches
 from losslab.models import Classifier, Regressor
 from losslab.models.layers import Dense
 from losslab.models.optimizers import make_optimizer
-from losslab.process.speed import threads_for
+from losslab.process.speed import speed_settings
 
 FUSED = {"_target_": "torch.optim.Adam", "eps": 1e-3, "fused": True}
 
@@ -202,9 +202,9 @@ def test_each_validation_loader_has_its_own_mean():
 def test_a_tiny_model_gets_one_thread_and_the_next_job_gets_them_back(request):
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     torch.set_num_threads(2)
-    with threads_for(SimpleNamespace(single_threaded=True)):
+    with speed_settings(SimpleNamespace(single_threaded=True), False):
         assert torch.get_num_threads() == 1
-    with threads_for(object()):
+    with speed_settings(object(), False):
         assert torch.get_num_threads() == 2
 
 

@@ -108,7 +108,7 @@ def make_images(root, classes=("dark", "light"), count=10, seed=0):
 
 
 def write_idx(raw, train=5200, test=50):
-    """Random pictures in the format of MNIST's unpacked files."""
+    """Random images in the format of MNIST's unpacked files."""
     raw.mkdir(parents=True)
     random = np.random.default_rng(0)
     for prefix, count in (("train", train), ("t10k", test)):
@@ -155,34 +155,45 @@ class Sandbox:
         self.pip("install", "--ignore-installed", *arguments)
 
 
-def released(folder, *lines):
-    """Runs commands under version 0.2.0, taken from git's history."""
-    archive = subprocess.run(
-        ["git", "archive", "53fc8f4", "src", "conf"], cwd=ROOT, capture_output=True
-    )
+RELEASES = {"0.2.0": "53fc8f4", "0.3.0": "985c7fc"}
+
+
+def released(version, *lines):
+    """Runs commands under an earlier version, taken from git's history. Returns their output."""
+    command = ["git", "archive", RELEASES[version], "src", "conf"]
+    archive = subprocess.run(command, cwd=ROOT, capture_output=True)
     if archive.returncode:
-        pytest.skip("this clone lacks the commit of 0.2.0")
-    folder.mkdir()
+        pytest.skip(f"this clone lacks the commit of {version}")
+    folder = Path(version).resolve()
+    folder.mkdir(exist_ok=True)
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
     program = (
         "import sys, shlex, losslab.cli; assert sys.argv[1] in losslab.__file__;"
         "sys.exit(max([losslab.cli.execute(shlex.split(line)) for line in sys.argv[2:]]))"
     )
     environment = os.environ | {"PYTHONPATH": f"{folder / 'src'}{os.pathsep}{SUPPORT}"}
-    subprocess.run([sys.executable, "-c", program, folder, *lines], env=environment, check=True)
+    command = [sys.executable, "-c", program, folder, *lines]
+    return subprocess.check_output(command, env=environment, text=True)
 
 
-def assert_a_released_run_opens(cli, overrides, sample=None):
-    """Reports, evaluates, predicts and resumes a run of 0.2.0 as that version would have."""
+def last_number(text):
+    return float(text.strip().rpartition(",")[2])
+
+
+def assert_a_released_run_opens(cli, version, overrides, sample=None):
+    """Reports, evaluates, predicts and resumes an earlier version's run as that version would."""
     line = f"train {overrides} trainer.accelerator=cpu trainer.max_epochs="
-    released(Path("0.2.0").resolve(), f"{line}2 hydra.run.dir=old", f"{line}4 hydra.run.dir=whole")
+    lines = [f"{line}2 hydra.run.dir=old", f"{line}4 hydra.run.dir=whole"]
+    output = released(version, *lines, *[f"predict old {sample}"] * bool(sample))
     run, recorded = Run("old"), Run("old").result()
     before = snapshot(run.path)
     assert json.loads(cli("report old --json").out)[0]["best_epoch"] == recorded["best_epoch"]
     loss = json.loads(cli("evaluate old").out)["test/loss"]
     assert loss == pytest.approx(recorded["metrics"]["test/loss"], rel=1e-4)
     if sample:
-        assert len(cli(f"predict old {sample}").out.splitlines()) == 2
+        predicted = cli(f"predict old {sample}").out
+        assert len(predicted.splitlines()) == 2
+        assert last_number(predicted) == pytest.approx(last_number(output), rel=1e-4)
     assert snapshot(run.path).items() >= before.items()
     cli("resume old trainer.max_epochs=4")
     for name in ("step", "lr", "train/loss", "val/loss"):

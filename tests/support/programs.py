@@ -142,6 +142,9 @@ class LateClasses(pl.LightningDataModule):
         self.samples = Samples(x, (y[:, 0] > 0.5).long())
         self.classes, self.input_shape, self.columns = ["low", "high"], (2,), ["a", "b"]
 
+    def to_input(self, x):
+        return x
+
     def train_dataloader(self):
         return batches(self.samples, BATCH)
 
@@ -370,3 +373,62 @@ class Wrapping(TorchCheckpointIO):
 
     def load_checkpoint(self, path, *args, **kwargs):
         return torch.load(path)["wrapped"]
+
+
+class StopsOnTrainLoss(Underscores):
+    """Its callback and its scheduler both read the last batch's loss, as Lightning leaves it."""
+
+    def configure_callbacks(self):
+        return [pl.callbacks.EarlyStopping("train_loss", patience=2)]
+
+    def training_step(self, batch, batch_idx):
+        self.log("train_loss", loss := self.loss(batch))
+        return loss
+
+    def configure_optimizers(self):
+        optimizer = torch.optim.Adam(self.parameters(), 0.3)
+        plateau = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, patience=0)
+        return [optimizer], [{"scheduler": plateau, "monitor": "train_loss"}]
+
+
+class ClashingNames(Module):
+    def training_step(self, batch, batch_idx):
+        self.log_dict({"score": 1.0, "epoch": 7.0})
+        return super().training_step(batch, batch_idx)
+
+    def validation_step(self, batch, batch_idx):
+        self.log_dict({"val_loss": 1.0, "lr": 2.0, "per_epoch": 3.0, "per": 4.0, "score": 5.0})
+
+    def test_step(self, batch, batch_idx):
+        self.log("score", 6.0)
+
+
+class TrainingMetrics(Module):
+    """Feeds each step's number to three kinds of torchmetric."""
+
+    def build(self):
+        super().build()
+        self.total, self.peak = torchmetrics.SumMetric(), torchmetrics.MaxMetric()
+        self.f1, self.auroc = torchmetrics.F1Score("binary"), torchmetrics.AUROC("binary")
+
+    def training_step(self, batch, batch_idx):
+        step = self.global_step
+        self.total(float(step))
+        self.peak.update(float(step))
+        self.f1(torch.tensor([step % 4 < 2]), torch.tensor([step % 4 == 0]))
+        self.auroc.update(torch.tensor([step / 100]), torch.tensor([step % 2]))
+        metrics = {name: getattr(self, name) for name in ("total", "peak", "f1", "auroc")}
+        self.log_dict(metrics, on_step=False, on_epoch=True)
+        return super().training_step(batch, batch_idx)
+
+
+class OwnAttributes(Data):
+    classes, input_shape, columns = 10, 784, "all"
+    targets, fingerprint, fitted = torch.zeros(3), object(), True
+    has_test_set = splittable = False
+
+
+class Denormals(Module):
+    def validation_step(self, batch, batch_idx):
+        tiny = torch.full((100_000,), 1e-39)  # So many that all of torch's threads get some.
+        self.log("val/loss", (tiny * 2 == 0).float().mean())

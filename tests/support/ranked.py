@@ -1,7 +1,9 @@
 """Modules for several ranks. Their weights never matter, so each value has a known answer."""
 
+import json
 import os
 import signal
+import sys
 import time
 from pathlib import Path
 
@@ -9,9 +11,11 @@ import pytorch_lightning as pl
 import torch
 import torchmetrics
 from torch.distributed.fsdp import fully_shard
-from torch.utils.data import DataLoader, DistributedSampler, IterableDataset
+from torch.utils.data import DataLoader, IterableDataset
 
+from losslab.data.batches import Samples, batches
 from losslab.errors import Failure
+from losslab.models import Regressor
 
 NUMBERS = torch.arange(43.0)
 
@@ -25,30 +29,22 @@ class Stream(IterableDataset):
 
 
 class Numbers(pl.LightningModule):
-    """Validates on 0 to 42, through six kinds of loader."""
+    """Validates on 0 to 42 through our loaders. In batches of 7, one shard is a batch short."""
 
     def __init__(self):
         super().__init__()
         self.weight = torch.nn.Parameter(torch.ones(()))
-        self.totals = torch.nn.ModuleList(torchmetrics.SumMetric() for _ in range(6))
-        self.ranking = torch.nn.ModuleList(torchmetrics.AUROC("binary") for _ in range(6))
+        self.totals = torch.nn.ModuleList(torchmetrics.SumMetric() for _ in range(2))
+        self.ranking = torch.nn.ModuleList(torchmetrics.AUROC("binary") for _ in range(2))
 
     def train_dataloader(self):
         return DataLoader(NUMBERS[:36], 3)
 
     def val_dataloader(self):
-        rank, ranks = self.global_rank, self.trainer.world_size
-        return [
-            DataLoader(NUMBERS, 4),
-            DataLoader(NUMBERS, 64),
-            DataLoader(NUMBERS, 4, shuffle=True),
-            DataLoader(NUMBERS, 4, sampler=DistributedSampler(NUMBERS, ranks, rank)),
-            DataLoader(Stream(), 4),
-            DataLoader(Stream(rank, ranks), 4),
-        ]
+        return [batches(Samples(NUMBERS, NUMBERS), size) for size in (7, 64)]
 
     def test_dataloader(self):
-        return DataLoader(NUMBERS, 4)
+        return batches(Samples(NUMBERS, NUMBERS), 7)
 
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters(), 0)
@@ -58,23 +54,25 @@ class Numbers(pl.LightningModule):
         self.log("train_max", x.max(), reduce_fx="max", on_epoch=True, on_step=False)
         return self.weight * x.mean()
 
-    def validation_step(self, x, batch_idx, dataloader_idx=0, stage="val"):
+    def validation_step(self, batch, batch_idx, dataloader_idx=0, stage="val"):
+        x, _ = batch
+        self.all_gather(x[0])  # This hangs unless all ranks have equally many batches.
         self.log(f"{stage}_loss", x.mean())
         self.log(f"{stage}_synced", x.mean(), sync_dist=True)
         self.log(f"{stage}_sum", x.sum(), reduce_fx="sum")
         self.log(f"{stage}_synced_sum", x.sum(), reduce_fx="sum", sync_dist=True)
         self.log(f"{stage}_max", x.max(), reduce_fx="max")
-        if 5 in x:  # in one rank's batch alone
+        if 5 in x:  # Only one rank has this sample.
             self.log(f"{stage}_rare", 5.0)
         self.totals[dataloader_idx].update(x)
         self.ranking[dataloader_idx].update(x / 43, (x % 3 == 1).long())
         self.log(f"{stage}_total", self.totals[dataloader_idx])
         self.log(f"{stage}_auroc", self.ranking[dataloader_idx])
 
-    def test_step(self, x, batch_idx):
+    def test_step(self, batch, batch_idx):
         with Path(f"tested-{self.global_rank}").open("a") as file:
-            print(*x.int().tolist(), file=file)
-        self.validation_step(x, batch_idx, stage="test")
+            print(*batch[0].int().tolist(), file=file)
+        self.validation_step(batch, batch_idx, stage="test")
 
     def on_fit_end(self):
         time.sleep(self.global_rank)
@@ -82,51 +80,83 @@ class Numbers(pl.LightningModule):
 
 
 class OneLoader(Numbers):
+    val_dataloader = Numbers.test_dataloader
+
+
+class MeanOfTargets(Regressor):
+    train_dataloader = val_dataloader = test_dataloader = Numbers.test_dataloader
+
+    def __init__(self):
+        super().__init__([1])
+        self.weight = torch.nn.Parameter(torch.zeros(()))
+
+    def forward(self, x):
+        return 0 * self.weight * x
+
+    def score(self, output, target):
+        return {"loss": (output + target).mean()} | ({"rare": 5.0} if 5 in target else {})
+
+    def on_train_end(self):
+        Path(f"saw-{self.global_rank}").write_text(
+            str(float(self.trainer.callback_metrics["val/loss"]))
+        )
+
+
+class AsInTutorials(pl.LightningModule):
+    """Gathers, reduces and stops early in the usual ways, and writes down all that it can read."""
+
+    def __init__(self, weights=None):
+        super().__init__()
+        self.net = torch.nn.Sequential(
+            torch.nn.Linear(1, 4), torch.nn.BatchNorm1d(4), torch.nn.Linear(4, 1)
+        )
+        self.total, self.notes = torchmetrics.SumMetric(), [repr(weights)]
+
+    def train_dataloader(self):
+        return DataLoader(NUMBERS[:36], 3, shuffle=True)
+
     def val_dataloader(self):
         return DataLoader(NUMBERS, 4)
 
+    def configure_callbacks(self):
+        return [pl.callbacks.EarlyStopping("train_loss", patience=2)]
 
-class Talks(OneLoader):
-    def __init__(self):
-        super().__init__()
-        self.loose = {"val": torchmetrics.SumMetric(), "test": torchmetrics.SumMetric()}
+    def configure_optimizers(self):
+        optimizer = torch.optim.SGD(self.parameters(), 0.1)
+        plateau = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, patience=0)
+        return [optimizer], [{"scheduler": plateau, "monitor": "val_loss"}]
 
-    def on_validation_epoch_end(self):
-        self.log("val_loose", self.loose["val"].compute())
-        self.loose["val"].reset()
+    def loss(self, x):
+        return (self.net(x[:, None])[:, 0] - x.sin()).square().mean()
 
-    def validation_step(self, x, batch_idx, stage="val"):
-        self.all_gather(x)
-        self.loose[stage].update(x)
-        super().validation_step(x, batch_idx, stage=stage)
-
-
-class Keeps(OneLoader):
-    def __init__(self):
-        super().__init__()
-        self.late, self.logged = torchmetrics.SumMetric(), torchmetrics.SumMetric()
+    def training_step(self, x):
+        self.log("train_loss", loss := self.loss(x), sync_dist=True)
+        return loss
 
     def on_validation_epoch_start(self):
-        self.outputs, self.count = [], 0
+        self.outputs = []
 
-    def validation_step(self, x, batch_idx, stage="val"):
-        self.outputs.append(x)
-        self.count += len(x)
-        super().validation_step(x, batch_idx, stage=stage)
+    def validation_step(self, x, batch_idx):
+        self.outputs.append(self.loss(x))
+        self.total.update(x)
+        self.log("val_total", self.total)
+        self.log("val_own", x.mean())
+        self.notes.append([batch_idx, x.tolist()])
 
     def on_validation_epoch_end(self):
-        outputs = torch.cat(self.outputs)
-        self.log("val_median", outputs.median())
-        self.log("val_fifth", outputs[5])
-        self.log("val_count", float(self.count), reduce_fx="sum", sync_dist=True)
-        self.log("val_gathered", self.all_gather(outputs).sum())
-        self.log("val_computed", self.totals[0].compute())
-        self.late.reset()
-        for name, metric in (("late", self.late), ("fresh", torchmetrics.SumMetric())):
-            metric.update(outputs)
-            self.log(f"val_{name}", metric.compute())
-        self.logged.update(outputs)
-        self.log("val_logged", self.logged)
+        mean = torch.stack(self.outputs).mean()
+        self.log("val_loss", self.all_gather(mean).sum() / self.trainer.world_size)
+        count = torch.tensor(float(len(self.outputs)))
+        torch.distributed.all_reduce(count)
+        self.log("val_batches", count)
+
+    def on_train_epoch_end(self):
+        logged = self.trainer.callback_metrics
+        self.notes.append({name: float(logged[name]) for name in sorted(logged) if "/" not in name})
+
+    def on_fit_end(self):
+        weights = [each.tolist() for each in self.state_dict().values()]
+        Path(f"notes-{self.global_rank}.json").write_text(json.dumps([self.notes, weights]))
 
 
 class Dies(OneLoader):
@@ -138,7 +168,7 @@ class Dies(OneLoader):
         if self.global_step == 3 and self.global_rank == 1:
             if self.how == "killed":
                 os.kill(os.getpid(), signal.SIGKILL)
-            raise Failure("cannot read the picture 17.png")
+            raise Failure("cannot read the image 17.png")
         if self.global_step == 3 and self.how == "while rank 0 is busy":
             time.sleep(250)
         return super().training_step(x)
@@ -167,5 +197,14 @@ class Sharded(OneLoader):
     def training_step(self, x):
         return (self.net(x[:, None]) - 1).square().mean()
 
-    def validation_step(self, x, batch_idx, stage="val"):
-        self.log(f"{stage}/loss", self.training_step(x))
+    def validation_step(self, batch, batch_idx, stage="val"):
+        self.log(f"{stage}/loss", self.training_step(batch[0]))
+
+
+if __name__ == "__main__":  # Trains `AsInTutorials` under a stock Trainer with this many ranks.
+    pl.seed_everything(0)
+    module = AsInTutorials({1: 5.0})
+    quiet = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar"], False)
+    trainer = pl.Trainer(accelerator="cpu", devices=int(sys.argv[1]), max_epochs=6, **quiet)
+    pl.seed_everything(0)
+    trainer.fit(module)

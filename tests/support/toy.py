@@ -66,11 +66,10 @@ class ToyRegressor(Regressor):
 class OwnTable(pl.LightningDataModule):
     input_shape, columns = (2,), ("a", "b")
 
-    def __init__(self, way="as_it_is"):
+    def __init__(self):
         super().__init__()
         x, _ = table(30, 0)
-        x = (x - x.mean(0)) / x.std(0) if way == "standardised" else x
-        self.samples = Samples(x, 2 * x, *[torch.square] * (way == "transform"))
+        self.samples = Samples(x, 2 * x)
 
     def train_dataloader(self):
         return batches(self.samples, 8)

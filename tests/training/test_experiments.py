@@ -7,7 +7,7 @@ from helpers import column, make_images
 from hydra import compose, initialize_config_dir
 
 from losslab.config import CONF
-from losslab.config.settings import check, resolve
+from losslab.config.settings import check_config, resolve
 from losslab.data.info import DataInfo
 from losslab.runs.folder import Run
 from losslab.training import build
@@ -24,10 +24,10 @@ def composed(*overrides, root="train"):
 
 
 def small(tmp_path, *overrides):
-    """Adds generated pictures where a folder is required, and narrows a wide model."""
+    """Adds generated images where a folder is required, and narrows a wide model."""
     config, extra = composed(*overrides), []
     if config["data"].get("root") == "???":
-        extra.append(f"data.root={make_images(tmp_path / 'pictures')}")
+        extra.append(f"data.root={make_images(tmp_path / 'images')}")
     if config["data"].get("target") == "???":
         tmp_path.mkdir(exist_ok=True)
         (tmp_path / "table.csv").write_text(
@@ -70,7 +70,7 @@ def test_the_experiment_composes_with_every_option(tmp_path, experiment):
     schedulers = [name for name in options("scheduler") if name != "torch"]
     for scheduler, optimizer in itertools.product(schedulers, options("optimizer")):
         config = composed(*own, f"scheduler={scheduler}", f"optimizer={optimizer}")
-        check(config)
+        check_config(config)
         model = build.build_model(config, DataInfo.of(build.build_data(config)))
         build_trainer(config, Run("run"))
         assert config["optimizer"]["_target_"].endswith(type(model.configure_optimizers()).__name__)

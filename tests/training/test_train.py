@@ -154,7 +154,7 @@ def test_a_partial_scheduler_gets_the_optimizer(train):
 
 def test_a_moved_class_is_followed(cli, classifier, monkeypatch):
     moves = {"old": "nowhere", "old.Net": "new.ToyClassifier", "old.N": "nowhere", "new": "toy"}
-    monkeypatch.setattr("losslab.runs.migration.moves", lambda: moves)
+    monkeypatch.setattr("losslab.config.moves.moves", lambda: moves)
     text = classifier.config_file.read_text()
     classifier.config_file.write_text(text.replace("toy.ToyClassifier", "old.Net"))
     assert "test/acc" in cli("evaluate classifier").out
@@ -271,3 +271,7 @@ def test_help_lists_the_verbs_and_completion_knows_them(cli, monkeypatch):
     }.items():
         monkeypatch.setenv("COMP_LINE", line)
         assert cli("-sc query=bash").out.strip() == expected
+
+
+def test_overrides_may_stand_on_both_sides_of_an_option(cli):
+    assert "seed: 3" in cli(f"train seed=3 {TOY} --cfg job test=false").out

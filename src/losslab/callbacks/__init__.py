@@ -9,9 +9,9 @@ from losslab.callbacks.reseed import Reseed
 from losslab.callbacks.schedules import Plateau, Schedule, StepDecay
 
 __all__ = [
-    "LoggerWriter",
     "Checkpoints",
     "History",
+    "LoggerWriter",
     "LossChart",
     "Plateau",
     "Progress",

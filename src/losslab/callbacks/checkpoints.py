@@ -112,7 +112,9 @@ class Checkpoints(BetweenBatches, Checkpoint):  # Lightning calls a `Checkpoint`
 
     def copy_if_best(self, trainer: Trainer) -> None:
         run, best = self.history.run, self.history.best
-        is_best = best is None or (best is self.history.rows[-1] and best["step"] == self.saved_step)
+        is_best = best is None or (
+            best is self.history.rows[-1] and best["step"] == self.saved_step
+        )
         if trainer.is_global_zero and is_best:
             checkpoint_files.duplicate(run.last, run.best)
 
@@ -121,5 +123,7 @@ class Checkpoints(BetweenBatches, Checkpoint):  # Lightning calls a `Checkpoint`
         self.best_is_average = average is not None
         if self.best_is_average and trainer.is_global_zero:
             run, plugin = self.history.run, trainer.strategy.checkpoint_io
-            checkpoint = checkpoint_files.read_checkpoint(run.last, plugin) | {"state_dict": average}
+            checkpoint = checkpoint_files.read_checkpoint(run.last, plugin) | {
+                "state_dict": average
+            }
             checkpoint_files.write_checkpoint(checkpoint, run.best, plugin)

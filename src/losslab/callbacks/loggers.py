@@ -127,7 +127,9 @@ class LoggerWriter(HistoryReader, FeedsLoggers):
                 logger.log_metrics({k: v for k, v in row.items() if k != "step"}, int(row["step"]))
 
 
-def close_loggers(loggers: list[Logger], run: Run, config: RunConfig, result: Result, axis: Axis) -> None:
+def close_loggers(
+    loggers: list[Logger], run: Run, config: RunConfig, result: Result, axis: Axis
+) -> None:
     """Gives the loggers the run's settings, best metrics, findings and figures, and closes them."""
     settings = {
         key: value if type(value) in (int, float) else str(value)

@@ -9,8 +9,8 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from torch.optim import Optimizer, lr_scheduler
 from torch.utils.hooks import RemovableHandle
 
-from losslab.config.arguments import check_arguments
 from losslab.callbacks.history import History
+from losslab.config.arguments import check_arguments
 from losslab.curves.history import Monitor
 from losslab.errors import UsageError, require
 from losslab.lightning_patches.typed import callbacks_of, is_by_step
@@ -22,6 +22,8 @@ class Schedule(Callback):
     `T_max` and `total_steps` default to the run's length. `max_lr` defaults to the optimizer's
     learning rate.
     """
+
+    needs_every_step = False
 
     def __init__(
         self, name: str, interval: Literal["epoch", "step"] = "epoch", **options: Any
@@ -139,6 +141,8 @@ class StepDecay(Schedule):
     lr = initial lr * drop ** ((1 + epoch) // every), so each drop is one epoch before StepLR's.
     """
 
+    needs_every_step = False
+
     def __init__(self, drop: float = 0.5, every: int = 10) -> None:
         require(0 < drop <= 1, "scheduler.drop must be above 0 and at most 1")
         require(every >= 1, "scheduler.every must be 1 or more")
@@ -147,6 +151,8 @@ class StepDecay(Schedule):
 
 class Plateau(Schedule):
     """Keras's ReduceLROnPlateau, counted in validations."""
+
+    needs_every_step = False
 
     def __init__(
         self,

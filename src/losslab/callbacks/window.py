@@ -32,7 +32,9 @@ class Window:
 
     def settle(self) -> StepValues:
         """Adds up the queued values. Returns each step's loss, and each `on_step=True` value."""
-        queued = {source: each.dequeue() for source, each in self.accumulators.items() if each.queue}
+        queued = {
+            source: each.dequeue() for source, each in self.accumulators.items() if each.queue
+        }
         loss = main_loss(list(queued))
         losses = queued[loss] if loss else []
         bad_steps = {entry.step for entry in losses if not math.isfinite(entry.value)}
@@ -66,7 +68,9 @@ class Window:
 
     def state_dict(self) -> dict[str, Any]:
         return {
-            "totals": {(*key,): [each.value, each.weight] for key, each in self.accumulators.items()},
+            "totals": {
+                (*key,): [each.value, each.weight] for key, each in self.accumulators.items()
+            },
             "metrics": self.metrics.state_dict(),
             "bad_batches": self.bad_batches,
         }

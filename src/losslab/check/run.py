@@ -26,16 +26,22 @@ from losslab.check import (
 from losslab.check.context import ProbeContext
 from losslab.check.step_runner import Skipped
 from losslab.check.trials import Trials
-from losslab.config import Config
+from losslab.config import RunConfig
 from losslab.config.settings import flatten
 from losslab.curves.findings import Finding
 from losslab.data.splits import SplitData
 from losslab.errors import Failure
-from losslab.process.random_state import seed_all
-from losslab.process.speed import threads_for
+from losslab.process.speed import speed_settings
 from losslab.runs.folder import Run
-from losslab.training.build import build_model, describe_data, for_trainer
+from losslab.training.build import (
+    build_model,
+    describe_data,
+    for_trainer,
+    seed_for_setup,
+    with_model_sizes,
+)
 from losslab.training.make import make
+from losslab.training.own_splits import with_setup_seed
 from losslab.training.seen_data import build_data_for_run
 from losslab.training.start import Start
 from losslab.training.trainers import build_tester
@@ -86,7 +92,7 @@ class Done(Exception):
 class Probes(Callback):
     """Runs every probe when the first batch starts, and collects the results in `report`."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: RunConfig) -> None:
         self.config, self.report = config, Report()
 
     def on_train_batch_start(self, trainer: Trainer, module: LightningModule, *_: Any) -> None:
@@ -122,13 +128,15 @@ class Probes(Callback):
         return next((key for key in keys if settings[key] == actual), None)
 
 
-def run_probes(config: Config) -> Report:
+def run_probes(config: RunConfig) -> Report:
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         run = Run(folder)
+        config = with_setup_seed(config, run)
         data = build_data_for_run(config, run)
         if isinstance(data, SplitData):
             data.without_test_set = True
-        model = build_model(config, describe_data(config, data, run.data_info()))
+        info = describe_data(config, data, run.data_info())
+        model = build_model(with_model_sizes(config, info), info)
         nodes = (config.get("callbacks") or {}).items()
         built = [make(f"callbacks.{name}", node) for name, node in nodes if node]
         # Of the user's callbacks only these take part, as they decide which weights train.
@@ -137,9 +145,9 @@ def run_probes(config: Config) -> Report:
         settings = {key: value for key, value in config["trainer"].items() if key in TRAINER_KEYS}
         settings.update(num_sanity_val_steps=0, enable_model_summary=False, default_root_dir=folder)
         start = Start(config | {"compile": False}, run, model)
-        trainer = build_tester(config, start, *callbacks, probes, **settings)
-        seed_all(config["seed"])
-        with threads_for(model), suppress(Done):
+        trainer = build_tester(config, [start, *callbacks, probes], **settings)
+        seed_for_setup(config)
+        with speed_settings(model, config["flush_denormals"]), suppress(Done):
             trainer.fit(model, datamodule=for_trainer(data))
             raise Failure("the training data has no batch")
     return probes.report

@@ -27,7 +27,11 @@ def check_arguments(section: str, target: Callable[..., Any], arguments: Node) -
 def parameters_of(target: Callable[..., Any]) -> dict[str, Parameter]:
     try:
         return dict(inspect.signature(target, eval_str=True).parameters)
-    except (AttributeError, NameError, TypeError):  # An annotation names a type that is not imported.
+    except (
+        AttributeError,
+        NameError,
+        TypeError,
+    ):  # An annotation names a type that is not imported.
         return dict(inspect.signature(target).parameters)
 
 

@@ -43,7 +43,7 @@ def literal(text: str, longest: int = 90) -> str:
 def find_font(character: str) -> bool:
     """Whether an installed font has the character. If so, matplotlib is set to fall back on it."""
     families = rcParams["font.family"]
-    in_use = [findfont(FontProperties([family])) for family in families]
+    in_use = [findfont(FontProperties(family=[family])) for family in families]
     if any(get_font(path).get_char_index(ord(character)) for path in in_use):
         return True
     for font in fontManager.ttflist:

@@ -27,7 +27,9 @@ class DataInfo:
     @classmethod
     def from_attributes(cls, data: object) -> "DataInfo":
         """Reads the three documented attributes, each only if it has the documented form."""
-        shape, classes, columns = (list_at(data, name) for name in ("input_shape", "classes", "columns"))
+        shape, classes, columns = (
+            list_at(data, name) for name in ("input_shape", "classes", "columns")
+        )
         return cls(
             input_shape=shape if shape and all(type(size) is int for size in shape) else None,
             classes=classes if are_names(classes) else None,

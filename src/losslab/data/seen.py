@@ -1,4 +1,4 @@
-"""What a run remembers of its data: its samples by content, and what was fitted on them."""
+"""A run's record of the samples that its weights have seen, each known by a hash of its content."""
 
 import hashlib
 from dataclasses import dataclass, field
@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-NEW, TESTED, VALIDATED, TRAINED = range(4)  # a sample's role only ever rises
+# How much a model has had to do with a sample. Over a run and its successors, this only ever rises.
+NEW, TESTED, VALIDATED, TRAINED = range(4)
 no_ids = partial(np.zeros, 0, np.uint64)
 
 
@@ -16,21 +17,22 @@ def content_id(content: bytes) -> int:
 
 
 def pixel_id(pixels: np.ndarray) -> int:
-    """The same for a picture in any file format that keeps its pixels."""
+    """An id that is the same for an image in any file format that keeps its pixels."""
     return content_id(repr(pixels.squeeze().shape).encode() + pixels.tobytes())
 
 
 @dataclass
 class SeenSamples:
-    """Includes what the runs that this one started from have seen."""
+    """The ids in each split, including those of the runs that this one started from."""
 
     train: np.ndarray = field(default_factory=no_ids)
     val: np.ndarray = field(default_factory=no_ids)
     test: np.ndarray = field(default_factory=no_ids)
-    fitted: dict[str, Any] | None = None
-    is_own: bool = False  # the run's own, and not only that of its `init_from`
+    fitted: dict[str, Any] | None = None  # The preprocessing that the weights were trained with.
+    is_own: bool = False  # Whether this run has saved it. If not, it comes from `init_from`.
 
     def roles(self, ids: np.ndarray) -> np.ndarray:
+        """For each id, the highest of NEW, TESTED, VALIDATED and TRAINED that applies."""
         found = [np.isin(ids, each) for each in (self.train, self.val, self.test)]
         return np.select(found, [TRAINED, VALIDATED, TESTED], NEW)
 

@@ -10,8 +10,8 @@ import torch
 from pytorch_lightning import LightningDataModule
 from torch import Tensor
 
-from losslab.data.seen import NEW, TESTED, TRAINED, VALIDATED, SeenSamples
 from losslab.data.info import DataInfo
+from losslab.data.seen import NEW, TESTED, TRAINED, VALIDATED, SeenSamples
 from losslab.errors import UsageError, require
 
 log = logging.getLogger(__name__)
@@ -28,9 +28,9 @@ def stratified_order(labels: Tensor, seed: int) -> Tensor:
 
 
 def count(key: str, size: float, total: int) -> int:
-    """An int is a number of samples, and a float a share of `total`."""
+    """The number of samples that a size means: an int is a count, and a float a fraction."""
     if isinstance(size, float):
-        require(0 <= size <= 1, f"data.{key}={size}: a share must be from 0 to 1")
+        require(0 <= size <= 1, f"data.{key}={size}: a fraction must be from 0 to 1")
         return max(round(size * total), size > 0)
     require(0 <= size <= total, f"data.{key}={size}, but there are {total} samples")
     return size
@@ -38,20 +38,21 @@ def count(key: str, size: float, total: int) -> int:
 
 @dataclass
 class Pool:
-    """All samples of a data set."""
+    """All the samples of a data set, as far as splitting needs to know them."""
 
-    labels: np.ndarray  # the class, or any small number to stratify by
-    ids: np.ndarray  # by content
-    given: Splits = field(default_factory=dict)  # where the user has split them
-    groups: np.ndarray | None = None  # as ids: the samples of one stay on one side
+    labels: np.ndarray  # The class, or any small number to stratify by.
+    ids: np.ndarray  # A hash of each sample's content, which copies share.
+    given: Splits = field(default_factory=dict)  # Splits that the user has made, as by folders.
+    groups: np.ndarray | None = None  # An id for each sample's group, such as its patient.
     classes: list[str] | None = None
 
     @cached_property
     def units(self) -> np.ndarray:
-        """What cannot be split, numbered: a group, or else a sample with its copies."""
+        """For each sample, the number of its unit: its group or its copies, which stay together."""
         return np.unique(self.ids if self.groups is None else self.groups, return_inverse=True)[1]
 
     def shuffled(self, indices: np.ndarray, seed: int) -> np.ndarray:
+        """The indices in a stratified random order, with each unit's samples side by side."""
         if not len(indices):
             return indices
         # One sample stands for each unit, and the others then join it.
@@ -60,28 +61,30 @@ class Pool:
         return self.together(np.concatenate([firsts, np.setdiff1d(indices, firsts)]))
 
     def together(self, order: np.ndarray) -> np.ndarray:
-        """With each unit's samples side by side, at the place of its first."""
+        """`order` with the samples of each unit moved up to join its first one."""
         _, first, unit = np.unique(self.units[order], return_index=True, return_inverse=True)
         return order[first[unit].argsort(kind="stable")]
 
     def boundary(self, order: np.ndarray, wanted: int) -> int:
-        """The first place from `wanted` on at which `order` can be cut."""
+        """The first position from `wanted` on at which `order` can be cut between two units."""
         if not len(order):
             return 0
         cuts = np.flatnonzero(np.diff(self.units[order], prepend=-1, append=-1))
         return int(cuts[np.searchsorted(cuts, min(wanted, len(order)))])
 
-    def roles(self, memory: SeenSamples) -> np.ndarray:
-        """The highest that each sample, or its group, has had."""
-        roles = memory.roles(self.ids)
-        return roles if self.groups is None else np.maximum(roles, memory.roles(self.groups))
+    def roles(self, seen: SeenSamples) -> np.ndarray:
+        """For each sample, the most restrictive split that it or its group has been in."""
+        roles = seen.roles(self.ids)
+        return roles if self.groups is None else np.maximum(roles, seen.roles(self.groups))
 
-    def unit_roles(self, memory: SeenSamples) -> np.ndarray:
+    def unit_roles(self, seen: SeenSamples) -> np.ndarray:
+        """Like `roles`, but all samples of a unit get the highest role among them."""
         highest = np.zeros(len(self.ids), dtype=int)
-        np.maximum.at(highest, self.units, self.roles(memory))
+        np.maximum.at(highest, self.units, self.roles(seen))
         return highest[self.units]
 
     def seen_by(self, splits: Splits) -> SeenSamples:
+        """The record that a run leaves if it uses these splits."""
         kinds = [self.ids] if self.groups is None else [self.ids, self.groups]
         train, val, test = (
             np.concatenate([ids[splits[name]] for ids in kinds])
@@ -90,24 +93,27 @@ class Pool:
         return SeenSamples(train, val, test)
 
 
-class Deck:
+class Unassigned:
     """The shuffled samples that are in no split yet."""
 
     def __init__(self, pool: Pool, order: np.ndarray, roles: np.ndarray) -> None:
         self.pool, self.order, self.roles = pool, order, roles
 
     def take(self, wanted: int, role: int) -> np.ndarray:
-        """Samples that had this role come first, then new ones, then those that had a lower one."""
-        able = self.order[self.roles[self.order] <= role]
-        had = self.roles[able]
+        """Removes samples for a split, and never one that has had a higher role.
+
+        Samples that had this role before come first, then new ones, then those with a lower role.
+        """
+        eligible = self.order[self.roles[self.order] <= role]
+        had = self.roles[eligible]
         preference = np.select([had == role, had == NEW], [0, 1], default=2)
-        able = able[preference.argsort(kind="stable")]
-        is_taken = np.isin(self.order, able[: self.pool.boundary(able, wanted)])
+        eligible = eligible[preference.argsort(kind="stable")]
+        is_taken = np.isin(self.order, eligible[: self.pool.boundary(eligible, wanted)])
         taken, self.order = self.order[is_taken], self.order[~is_taken]
         return taken
 
     def take_fold(self, fold: int, folds: int, as_before: bool) -> np.ndarray:
-        """`as_before` is for a run that has trained, and so must keep the fold that it had."""
+        """Removes one fold. A run that has trained already gets its fold `as_before`."""
         total = len(self.order)
         require(folds <= total, f"data.folds={folds}, but there are {total} samples")
         sizes = [len(part) for part in np.array_split(self.order, folds)]
@@ -120,7 +126,7 @@ class Deck:
 
 
 class SplitData(LightningDataModule):
-    """A subclass gives its `pool`. The run sets `memory` before anything is split."""
+    """A DataModule that splits its own samples. A subclass defines `pool` and `loader`."""
 
     def __init__(
         self,
@@ -139,7 +145,7 @@ class SplitData(LightningDataModule):
         self.train_size, self.val_size, self.test_size = train_size, val_size, test_size
         self.split_seed, self.folds, self.fold = split_seed, folds, fold
         self.seen = SeenSamples()
-        self.without_test_set = False  # for `check`: do not even read one that lies apart
+        self.without_test_set = False  # `check` sets this, so that a test folder is not even read.
 
     def use_seen(self, seen: SeenSamples) -> None:
         """Takes the record of what the run's weights have seen. Call it before anything is split."""
@@ -150,7 +156,7 @@ class SplitData(LightningDataModule):
 
     @cached_property
     def pool(self) -> Pool | None:
-        """None for a subclass that makes its splits itself."""
+        """The samples to split, or None for a subclass that makes its splits itself."""
         return None
 
     @cached_property
@@ -180,9 +186,12 @@ class SplitData(LightningDataModule):
             return {"train": nothing, "val": nothing, "test": everything}
 
         to_split = given.get("train", nothing) if given else everything
-        deck, total = Deck(pool, pool.shuffled(to_split, self.split_seed), roles), len(to_split)
+        unassigned, total = (
+            Unassigned(pool, pool.shuffled(to_split, self.split_seed), roles),
+            len(to_split),
+        )
         held_out = 0 if given else count("test_size", self.test_size, total)
-        test = given["test"] if "test" in given else deck.take(held_out, TESTED)
+        test = given["test"] if "test" in given else unassigned.take(held_out, TESTED)
         if len(test) < held_out:
             message = "%d samples are not scored: the model has trained or validated on them"
             log.warning(message, (roles > TESTED).sum())
@@ -190,20 +199,22 @@ class SplitData(LightningDataModule):
             return {"train": nothing, "val": nothing, "test": test}
 
         if self.folds is not None and self.fold is not None:
-            deck.order = pool.together(np.concatenate([deck.order, given.get("val", nothing)]))
-            val = deck.take_fold(self.fold, self.folds, as_before=self.seen.is_own)
+            unassigned.order = pool.together(
+                np.concatenate([unassigned.order, given.get("val", nothing)])
+            )
+            val = unassigned.take_fold(self.fold, self.folds, as_before=self.seen.is_own)
         elif "val" in given:
             val = given["val"]
         else:
-            val = deck.take(count("val_size", self.val_size, total), VALIDATED)
+            val = unassigned.take(count("val_size", self.val_size, total), VALIDATED)
 
-        train = self.left_for_training = deck.order
+        train = self.left_for_training = unassigned.order
         if self.train_size is not None:
-            train = deck.take(count("train_size", self.train_size, len(train)), TRAINED)
+            train = unassigned.take(count("train_size", self.train_size, len(train)), TRAINED)
         return {"train": train, "val": val, "test": test}
 
     def check_splits(self) -> None:
-        """Before training."""
+        """Refuses splits that cannot be trained on."""
         pool, splits = self.pool, self.splits
         assert pool
         sizes = "data.val_size, data.test_size or data.train_size"
@@ -224,14 +235,14 @@ class SplitData(LightningDataModule):
                 raise UsageError(f"the class {name!r} is too small to split: it has one sample")
 
 
-def without_leaks(pool: Pool, splits: Splits, memory: SeenSamples) -> Splits:
-    """Leaves out of a score whatever the model has seen, as when train/ and test/ overlap."""
-    roles = pool.roles(memory.merged(pool.seen_by(splits)))
+def without_leaks(pool: Pool, splits: Splits, seen: SeenSamples) -> Splits:
+    """The splits without scored samples that the model has seen, as if train/ overlaps test/."""
+    roles = pool.roles(seen.merged(pool.seen_by(splits)))
     kept = dict(splits)
     scored = [("val", VALIDATED, "trained"), ("test", TESTED, "trained or validated")]
-    for name, role, seen in scored:
+    for name, role, verb in scored:
         kept[name] = splits[name][roles[splits[name]] <= role]
         if left_out := len(splits[name]) - len(kept[name]):
             message = "%d of %d %s samples are left out of the score: the model has %s on copies"
-            log.warning(message, left_out, len(splits[name]), name, seen)
+            log.warning(message, left_out, len(splits[name]), name, verb)
     return kept

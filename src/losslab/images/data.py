@@ -48,18 +48,18 @@ class ImageData(SplitData):
         raise NotImplementedError
 
     def read(self, path: str) -> Tensor:
-        """A picture file as uint8 pixels, for `to_input`."""
+        """An image file as uint8 pixels, for `to_input`."""
         return to_pixels(open_image(path, self.size), self.size, self.channels)
 
     def to_input(self, pixels: Tensor) -> Tensor:
-        """A batch of uint8 pictures as the model takes it, in training and in `predict`."""
+        """A batch of uint8 images as the model takes it, in training and in `predict`."""
         x = pixels.to(torch.get_default_dtype(), copy=True).div_(255)
         if x.shape[-1] != self.size:
             x = F.interpolate(x, self.size, mode="bilinear", antialias=x.shape[-1] > self.size)
         return x if x.shape[1] == self.channels else x.repeat(1, self.channels, 1, 1)
 
     def cores(self) -> int:
-        """This rank's share of the machine's."""
+        """The number of CPU cores that this rank may use."""
         count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         ranks = self.trainer.num_devices if self.trainer else 1
         return max(1, min((count or 1) // ranks, MAX_WORKERS))
@@ -67,7 +67,7 @@ class ImageData(SplitData):
     def workers_for(self, samples: Samples) -> int:
         if self.num_workers is not None:
             return self.num_workers
-        if START_METHOD != "fork":  # each epoch's workers would import torch, and share no pictures
+        if START_METHOD != "fork":  # each epoch's workers would import torch, and share no images
             return 0
         return min(self.cores(), math.ceil(len(samples) / self.batch_size))
 
@@ -76,8 +76,8 @@ class ImageData(SplitData):
         if split == "train" and self.augment:
             samples = copy.copy(samples)
             samples.transform = partial(augmented, self.augment, samples.transform)
-        share = math.ceil(len(samples) / (self.trainer.world_size if self.trainer else 1))
-        is_lone = share > self.batch_size and share % self.batch_size == 1
+        per_rank = math.ceil(len(samples) / (self.trainer.world_size if self.trainer else 1))
+        is_lone = per_rank > self.batch_size and per_rank % self.batch_size == 1
         lone = is_lone and self.drop_lone and split == "train"
         return batches(samples, self.batch_size, split == "train", self.workers_for(samples), lone)
 
@@ -85,8 +85,8 @@ class ImageData(SplitData):
 def augmented(
     augment: Callable[[Tensor], Tensor], then: Callable[[Tensor], Tensor], pixels: Tensor
 ) -> Tensor:
-    """One picture at a time, as a torchvision transform draws once for whatever it is given."""
-    changed = torch.stack([augment(picture) for picture in pixels])
+    """One image at a time, as a torchvision transform draws once for whatever it is given."""
+    changed = torch.stack([augment(image) for image in pixels])
     require(
         changed.dtype == pixels.dtype, "augment must leave pixels as uint8: scaling comes after"
     )

@@ -1,4 +1,4 @@
-"""Your own pictures: a folder for each class, with or without train/, val/ and test/ above."""
+"""Your own images: a folder for each class, with or without train/, val/ and test/ above."""
 
 import hashlib
 import logging
@@ -19,8 +19,8 @@ from torch import Tensor
 from torch.utils.data import get_worker_info
 
 from losslab.data.batches import Batch, Samples
-from losslab.data.splits import Pool, Splits
 from losslab.data.info import DataInfo
+from losslab.data.splits import Pool, Splits
 from losslab.errors import require
 from losslab.images.data import ImageData
 from losslab.images.decoding import (
@@ -38,7 +38,7 @@ SPLIT_NAMES = {"train": "train", "training": "train", "test": "test", "testing":
 SPLIT_NAMES |= dict.fromkeys(["val", "valid", "validation"], "val")
 
 
-AUGMENTED_SIDE = 8 / 7  # of `size`: training pictures are kept larger, so that crops stay sharp
+AUGMENTED_SIDE = 8 / 7  # of `size`: training images are kept larger, so that crops stay sharp
 # Sending a batch from a worker costs twice what augmenting it does, so it takes more to gain.
 FEW_CORES = 4
 SMALL_SIDE = 64  # below it, decoding is mostly Python, which threads do not speed up
@@ -79,7 +79,7 @@ class ImageFolderData(ImageData):
 
     @cached_property
     def fitted(self) -> dict[str, Any]:
-        """One scale for all pictures of more than 8 bits, from those for training."""
+        """One scale for all images of more than 8 bits, from those for training."""
         known = self.seen.fitted or {}
         if known.get("levels") or (known and self.seen.is_own):
             return {"levels": known.get("levels")}
@@ -106,20 +106,20 @@ class ImageFolderData(ImageData):
 
     def read(self, path: str, side: int | None = None) -> Tensor:
         side = side or self.size
-        picture = open_image(path, side, self.fitted["levels"])
-        return to_pixels(picture, side, self.channels, self.crop)
+        image = open_image(path, side, self.fitted["levels"])
+        return to_pixels(image, side, self.channels, self.crop)
 
     def samples(self, split: str) -> Samples:
         if split not in self.caches:
             indices, side = self.splits[split], self.side(split)
             # The budget goes to training first. The test set is read once anyway.
-            for_training = self.picture_bytes("train") * len(self.splits["train"])
+            for_training = self.image_bytes("train") * len(self.splits["train"])
             left = max(0, self.cache_bytes - for_training)
             room = {"train": self.cache_bytes, "val": left, "test": 0}[split]
             # One array, because each worker would end up copying a list of strings.
             files = np.array([self.listing.files[index] for index in indices])
             labels = torch.from_numpy(self.listing.labels[indices])
-            shape = (min(len(files), room // self.picture_bytes(split)), side, side, self.channels)
+            shape = (min(len(files), room // self.image_bytes(split)), side, side, self.channels)
             read = partial(self.read, side=side) if side != self.size else self.read
             self.caches[split] = ImageFiles(files, labels, read, self.to_input, shape, self.cores())
         return self.caches[split]
@@ -134,12 +134,12 @@ class ImageFolderData(ImageData):
         larger = split == "train" and self.augment and self.crop
         return round(self.size * AUGMENTED_SIDE) if larger else self.size
 
-    def picture_bytes(self, split: str) -> int:
+    def image_bytes(self, split: str) -> int:
         return self.channels * self.side(split) ** 2
 
 
 class ImageFiles(Samples):
-    """Decodes each picture when it is first asked for, and keeps as many as `shape` has room for."""
+    """Decodes each image when it is first asked for, and keeps as many as `shape` has room for."""
 
     def __init__(
         self,
@@ -154,7 +154,7 @@ class ImageFiles(Samples):
         self.threads = threads
         self.read, self.pixels, self.is_kept = read, shared_bytes(shape), shared_bytes(shape[:1])
 
-    def picture(self, index: int) -> Tensor:  # -> (height, width, channels)
+    def image(self, index: int) -> Tensor:  # -> (height, width, channels)
         if index >= len(self.is_kept):
             return self.read(str(self.x[index])).permute(1, 2, 0)
         if not self.is_kept[index]:
@@ -165,12 +165,12 @@ class ImageFiles(Samples):
     def gather(self, indices: list[int]) -> Batch:
         is_kept = max(indices) < len(self.is_kept) and self.is_kept[indices].all()
         if is_kept or get_worker_info() or self.pixels.shape[1] < SMALL_SIDE:
-            pictures = [self.picture(index) for index in indices]
+            images = [self.image(index) for index in indices]
         else:
             with ThreadPoolExecutor(self.threads) as threads:  # Pillow lets them run side by side
-                pictures = list(threads.map(self.picture, indices))
+                images = list(threads.map(self.image, indices))
         # Channels last in memory, where torchvision resizes uint8 faster.
-        pixels = torch.stack(pictures).permute(0, 3, 1, 2)
+        pixels = torch.stack(images).permute(0, 3, 1, 2)
         return self.transform(pixels).contiguous(), self.y[indices]
 
 
@@ -185,7 +185,7 @@ def subfolders(folder: Path) -> list[Path]:
 
 
 def is_split(folder: Path) -> bool:
-    """A class can be called "train" too, but it holds pictures and not folders of them."""
+    """A class can be called "train" too, but it holds images and not folders of them."""
     if folder.name.lower() not in SPLIT_NAMES or not subfolders(folder):
         return False
     return not any(is_image(path.name) for path in folder.iterdir())
@@ -213,7 +213,7 @@ def list_folder(root: Path, without_test: bool = False) -> Listing:
             found = find_images(top / name, skipped)
             if not found:
                 report_skipped(skipped)
-            require(found, f"{top / name} holds no pictures")
+            require(found, f"{top / name} holds no images")
             files += found
             labels += [label] * len(found)
         if splits:

@@ -111,7 +111,7 @@ class Pretrained(Classifier):
         for name, weight in backbone_of(net).items():
             starts_random = "weight" in name and weight.dim() > 1 and weight.std() > 0
             if starts_random and torch.equal(weight, reference.get_parameter(name)):
-                raise Failure(f"cannot load the weights of {self.name}: {source} lacks {name}")
+                raise Failure(f"cannot load the weights of {self.name}: the file lacks {name}")
         # The head keeps the initial weights that it got from the run's own seed.
         head_of(net).load_state_dict(head_of(self.net).state_dict())
         self.net.load_state_dict(net.state_dict())

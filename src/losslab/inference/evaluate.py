@@ -34,10 +34,10 @@ def main(arguments: list[str]) -> None:
     config = with_overrides(run.config(), overrides)
 
     from losslab.data.info import DataInfo
-    from losslab.process.speed import speed_settings
     from losslab.data.splits import SplitData
     from losslab.inference.mistakes import save_mistakes
     from losslab.inference.outputs import Outputs
+    from losslab.process.speed import speed_settings
     from losslab.training import build
     from losslab.training.own_splits import check_same_split
     from losslab.training.scoring import Scorer, can_test

@@ -23,9 +23,7 @@ class ReadsFiles(Protocol):
 
 def main(arguments: list[str]) -> None:
     parser = parser_for("predict")
-    parser.add_argument(
-        "files", metavar="FILE", nargs="+", type=Path, help="image, folder or CSV"
-    )
+    parser.add_argument("files", metavar="FILE", nargs="+", type=Path, help="image, folder or CSV")
     options = parser.parse_args(arguments)
     run = Run.open(options.run)
     for path in options.files:

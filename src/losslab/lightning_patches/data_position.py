@@ -125,7 +125,10 @@ class DataPosition:
 
     def state(self) -> PositionState:
         state = PositionState(
-            random=self.random_state(), epochs=self.epochs, draws=self.draws, remembers=self.remembers
+            random=self.random_state(),
+            epochs=self.epochs,
+            draws=self.draws,
+            remembers=self.remembers,
         )
         if self.has_state_dict:
             # Loaders disagree on whether a state from their very end means "finished" or "start

@@ -184,7 +184,9 @@ class EpochLoop(_TrainingEpochLoop):
             position=self.position.state(),
             module=module_state(module, inside_epoch and keeps_gradients, about_to_reset),
             sums=self.recorder.epoch_totals() if inside_epoch else {},
-            metrics={name: value.detach().cpu() for name, value in trainer.callback_metrics.items()},
+            metrics={
+                name: value.detach().cpu() for name, value in trainer.callback_metrics.items()
+            },
             reloaded_in=cast(int, trainer.fit_loop._last_train_dl_reload_epoch),
             has_validated=val_loaders is not None and val_loaders._iterator is not None,
         )

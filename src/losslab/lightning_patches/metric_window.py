@@ -58,7 +58,9 @@ class MetricWindow:
             if isinstance(now, list):
                 part[key] = part.get(key, []) + now[start.get(key, 0) :]
             else:
-                part[key] = part.get(key, 0) + now - move_data_to_device(start.get(key, 0), now.device)
+                part[key] = (
+                    part.get(key, 0) + now - move_data_to_device(start.get(key, 0), now.device)
+                )
         self.parts[name] = part
         return part
 
@@ -82,7 +84,9 @@ def is_additive(metric: Metric) -> bool:
 def snapshot(metric: Metric) -> State:
     """A copy of each sum, and the length of each list."""
     state = metric.metric_state
-    return {key: len(each) if isinstance(each, list) else each.clone() for key, each in state.items()}
+    return {
+        key: len(each) if isinstance(each, list) else each.clone() for key, each in state.items()
+    }
 
 
 def compute_from(metric: Metric, state: State) -> Any:

@@ -63,7 +63,9 @@ def resume(arguments: list[str]) -> None:
     options = parser_for("resume", takes_overrides=True).parse_args(arguments)
     for each in options.overrides:
         is_allowed = each.lstrip("+").startswith(CHANGEABLE)
-        require(is_allowed, f"{each}: a sweep's jobs cannot change. It takes {', '.join(CHANGEABLE)}")
+        require(
+            is_allowed, f"{each}: a sweep's jobs cannot change. It takes {', '.join(CHANGEABLE)}"
+        )
     sweep = Sweep(Path(options.run).resolve())
     plan = sweep.plan()
     settings = plan.hydra_overrides
@@ -133,7 +135,9 @@ def job_label(plan: Plan) -> str:
     parse = OverridesParser.create().parse_overrides
     fixed = {each.key_or_group for each in parse(plan.overrides) if not each.is_sweep_override()}
     own = parse(list(HydraConfig.get().overrides.task))
-    return label_of({each.key_or_group: each.value() for each in own if each.key_or_group not in fixed})
+    return label_of(
+        {each.key_or_group: each.value() for each in own if each.key_or_group not in fixed}
+    )
 
 
 def pruning(sweep: Sweep) -> list[Any]:

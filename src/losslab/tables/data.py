@@ -12,8 +12,8 @@ from torch import Tensor
 
 from losslab.curves.names import normalize_name
 from losslab.data.batches import Samples, batches, device_of
-from losslab.data.splits import Pool, SplitData
 from losslab.data.info import DataInfo
+from losslab.data.splits import Pool, SplitData
 from losslab.errors import UsageError, require
 from losslab.tables.columns import (
     Column,
@@ -252,7 +252,15 @@ class TableData(SplitData):
 
     def losslab_info(self) -> DataInfo:
         has_test_set = len(self.splits["test"]) > 0
-        return DataInfo(self.input_shape, self.classes, self.columns, self.fingerprint, self.targets, self.fitted, has_test_set)
+        return DataInfo(
+            self.input_shape,
+            self.classes,
+            self.columns,
+            self.fingerprint,
+            self.targets,
+            self.fitted,
+            has_test_set,
+        )
 
     # From cells to the model's input
 

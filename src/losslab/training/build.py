@@ -89,7 +89,9 @@ def build_model(config: RunConfig, info: DataInfo) -> LightningModule:
     if model_takes_scheduler(config):
         offered["scheduler"] = make("scheduler", config["scheduler"])
     seed_for_setup(config)
-    model = make("model", config["model"], LightningModule, **{k: v for k, v in offered.items() if v})
+    model = make(
+        "model", config["model"], LightningModule, **{k: v for k, v in offered.items() if v}
+    )
     metrics = build_metrics(config, info)
     if isinstance(model, Supervised):
         model.add_metrics(metrics)

@@ -70,11 +70,15 @@ def fit(
         # Lightning sets this to 1. On a machine with no GPU, every optimizer step would then search
         # the disk for NVIDIA's library, for up to 0.8 ms.
         environment(PYTORCH_NVML_BASED_CUDA_CHECK="0"),
-        other_ranks(trainer, (config, run), lambda error: outcome and outcome.save("failed", error)),
+        other_ranks(
+            trainer, (config, run), lambda error: outcome and outcome.save("failed", error)
+        ),
     ):
         build.seed_for_setup(config)
         with short_config_errors(config, trainer, model):
-            trainer.fit(model, datamodule=build.for_trainer(data), ckpt_path=checkpoint, weights_only=True)
+            trainer.fit(
+                model, datamodule=build.for_trainer(data), ckpt_path=checkpoint, weights_only=True
+            )
 
         if is_sharded(trainer.strategy):  # Sharded layers cannot be given to a second Trainer.
             model = build.build_model(config, info)
@@ -89,7 +93,9 @@ def fit(
     return FitResult(metrics, checkpoints.ran_out_of_time)
 
 
-def check_ranks(trainer: Trainer, model: LightningModule, info: DataInfo, is_rank_zero: bool) -> None:
+def check_ranks(
+    trainer: Trainer, model: LightningModule, info: DataInfo, is_rank_zero: bool
+) -> None:
     """Refuses a number of ranks, or a strategy, that does not suit the model or the data."""
     if trainer.world_size > 1:
         full_batch = "this data is one full batch and cannot be split: use trainer.devices=1"
@@ -105,7 +111,9 @@ def check_ranks(trainer: Trainer, model: LightningModule, info: DataInfo, is_ran
 
 
 @contextmanager
-def short_config_errors(config: RunConfig, trainer: Trainer, model: LightningModule) -> Iterator[None]:
+def short_config_errors(
+    config: RunConfig, trainer: Trainer, model: LightningModule
+) -> Iterator[None]:
     """Turns an error that the config has caused into a short message, in place of a traceback."""
     try:
         yield

@@ -45,7 +45,12 @@ def run_single_job(job: Callable[[DictConfig], T], arguments: list[str]) -> T | 
 
 def run_hydra(job: Callable[[DictConfig], Any], arguments: list[str], conf: Path = CONF) -> None:
     register = OmegaConf.register_new_resolver
-    register("new_folder", lambda logs, name: new_folder(arguments, logs, name), use_cache=True, replace=True)
+    register(
+        "new_folder",
+        lambda logs, name: new_folder(arguments, logs, name),
+        use_cache=True,
+        replace=True,
+    )
     register("experiments", list_experiments, replace=True)
     register("program", program, replace=True)
     original, sys.argv = sys.argv, [program(), *for_hydra(arguments)]  # Hydra reads `sys.argv`.

@@ -76,7 +76,9 @@ class Outcome:
                 signals.stop_if_signalled()
                 raise
 
-    def save(self, status: str, error: BaseException | None = None, metrics: Row | None = None) -> Result:
+    def save(
+        self, status: str, error: BaseException | None = None, metrics: Row | None = None
+    ) -> Result:
         rows = self.run.history()
         best = Monitor(**self.config["monitor"]).best(rows) if rows else None
         result = Result(

@@ -13,7 +13,9 @@ from losslab.data.splits import SplitData
 from losslab.errors import UsageError
 from losslab.runs.folder import Run
 
-SPLIT_KEY = re.compile(r"split|seed|random_state|fold(?!er)|holdout|(train|val|test).*(size|share|frac|ratio)")
+SPLIT_KEY = re.compile(
+    r"split|seed|random_state|fold(?!er)|holdout|(train|val|test).*(size|share|frac|ratio)"
+)
 
 
 def with_setup_seed(config: RunConfig, run: Run) -> RunConfig:

@@ -95,7 +95,9 @@ def check_resumable(config: RunConfig, run: Run, overrides: Overrides) -> None:
 
 def check_new_length(key: str, limit: int | None, checkpoint: "Checkpoint", advice: str) -> None:
     done = checkpoint["epoch"] + 1 if key == "trainer.max_epochs" else checkpoint["global_step"]
-    require(limit is None or limit == -1 or limit >= done, f"{key}={limit}, but the run is at {done}")
+    require(
+        limit is None or limit == -1 or limit >= done, f"{key}={limit}, but the run is at {done}"
+    )
     # Past its planned length, a cosine schedule climbs again and a one-cycle schedule raises.
     of_callbacks = (state.get("scheduler", {}) for state in checkpoint["callbacks"].values())
     schedules = [*checkpoint["lr_schedulers"], *of_callbacks]

@@ -33,7 +33,7 @@ def can_test(config: RunConfig, model: LightningModule, data: LightningDataModul
 class LoggedValues(Callback):
     """Keeps what a validation or a test has logged, merged over the ranks."""
 
-    def on_test_end(self, trainer: Trainer, module: LightningModule) -> None:
+    def on_test_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.values = evaluation_values(trainer, before={})
 
     on_validation_end = on_test_end

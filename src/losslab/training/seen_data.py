@@ -77,7 +77,9 @@ def redraw_format_1_split(run: Run, config: RunConfig) -> SeenSamples:
     return nothing
 
 
-def check_same_data(run: Run, data: LightningDataModule, info: DataInfo, overrides: Overrides) -> None:
+def check_same_data(
+    run: Run, data: LightningDataModule, info: DataInfo, overrides: Overrides
+) -> None:
     """Refuses data that the run's weights do not fit, or whose files have changed unannounced."""
     saved, current = run.data_info().to_json(), info.to_json()
     if not saved:

@@ -20,7 +20,12 @@ from losslab.runs.checkpoint_files import Checkpoint
 from losslab.runs.folder import Run
 from losslab.training.own_splits import check_same_split
 from losslab.training.seen_data import save_seen_samples
-from losslab.training.weights import load_on_all_ranks, load_weights, may_add_layers, open_checkpoint
+from losslab.training.weights import (
+    load_on_all_ranks,
+    load_weights,
+    may_add_layers,
+    open_checkpoint,
+)
 
 log = logging.getLogger(__name__)
 

@@ -16,15 +16,15 @@ from pytorch_lightning.callbacks import (
 from pytorch_lightning.loggers import Logger, WandbLogger
 from pytorch_lightning.loggers.logger import DummyLogger
 from pytorch_lightning.profilers import PassThroughProfiler
-from losslab.lightning_patches.sharded import saves_folders
 from pytorch_lightning.utilities.model_helpers import is_overridden
 
-from losslab.callbacks import LoggerWriter, Checkpoints, History, Schedule
+from losslab.callbacks import Checkpoints, History, LoggerWriter, Schedule
 from losslab.callbacks.keep_signals import KeepSignals
 from losslab.config import Node, RunConfig
 from losslab.config.settings import plugins_of
 from losslab.curves.history import Monitor
 from losslab.errors import UsageError, require
+from losslab.lightning_patches.sharded import saves_folders
 from losslab.process import slurm
 from losslab.runs.folder import Run
 from losslab.training.build import model_takes_scheduler
@@ -79,7 +79,7 @@ def build_loggers(config: RunConfig, run: Run) -> list[Logger]:
     provenance, loggers = run.result().get("provenance", {}), []
     for name, node in (config.get("logger") or {}).items():
         if node:
-            offered = {"save_dir": str(run.path)}
+            offered: dict[str, Any] = {"save_dir": str(run.path)}
             if target_of(f"logger.{name}", node) is WandbLogger:  # The id lets W&B continue a run.
                 offered |= {
                     "id": provenance.get("id"),

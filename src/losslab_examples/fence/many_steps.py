@@ -29,7 +29,9 @@ class ManySteps(Regressor):
         vars(self).pop("training_step", None)
         obstacles = self.obstacles() if self.many_steps else []
         if obstacles:
-            log.info("model.many_steps is off, which is slower, because of %s", ", ".join(obstacles))
+            log.info(
+                "model.many_steps is off, which is slower, because of %s", ", ".join(obstacles)
+            )
         self.automatic_optimization = not self.many_steps or bool(obstacles)
         if not self.automatic_optimization:
             vars(self)["training_step"] = self.train_epoch
