@@ -151,6 +151,11 @@ class SplitData(LightningDataModule):
         """Takes the record of what the run's weights have seen. Call it before anything is split."""
         self.seen = seen
 
+    @property
+    def fingerprint(self) -> str | None:
+        """Text that changes when the samples do, or None for a data set that never changes."""
+        return None
+
     def losslab_info(self) -> DataInfo:
         return DataInfo.from_attributes(self)
 

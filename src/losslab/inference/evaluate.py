@@ -33,7 +33,6 @@ def main(arguments: list[str]) -> None:
         require(usable, f"{key} has no effect on evaluate, which takes data.KEY, {CHANGEABLE}")
     config = with_overrides(run.config(), overrides)
 
-    from losslab.data.info import DataInfo
     from losslab.data.splits import SplitData
     from losslab.inference.mistakes import save_mistakes
     from losslab.inference.outputs import Outputs
@@ -52,7 +51,7 @@ def main(arguments: list[str]) -> None:
     other_files = overrides.keys() & {"data", *DATA_PATHS} and "data.test_size" not in overrides
     if isinstance(data, SplitData):
         data.prepare_data()
-        if other_files and DataInfo.of(data).fingerprint != saved.fingerprint:
+        if other_files and data.fingerprint != saved.fingerprint:
             data.test_size = 1.0
     info = build.describe_data(config, data, saved)
     check_same_data(run, data, info, overrides)

@@ -4,7 +4,6 @@ import logging
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
 
 import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
@@ -14,7 +13,6 @@ from pytorch_lightning.utilities.model_helpers import is_overridden
 
 from losslab.callbacks import Checkpoints
 from losslab.config import RunConfig
-from losslab.curves.history import Row
 from losslab.data.info import DataInfo
 from losslab.errors import UsageError, require
 from losslab.lightning_patches import install_patches
@@ -27,7 +25,7 @@ from losslab.process.speed import speed_settings
 from losslab.runs.folder import Run
 from losslab.training import build
 from losslab.training.optimizer_check import OptimizerCheck
-from losslab.training.outcome import Outcome
+from losslab.training.outcome import FitResult, Outcome
 from losslab.training.own_splits import with_setup_seed
 from losslab.training.scoring import Scorer, can_test
 from losslab.training.seen_data import build_data_for_run
@@ -35,11 +33,6 @@ from losslab.training.start import Start
 from losslab.training.trainers import build_trainer
 
 log = logging.getLogger(__name__)
-
-
-class FitResult(NamedTuple):
-    metrics: Row  # Those that were measured on best.ckpt after the fit.
-    ran_out_of_time: bool
 
 
 def fit(

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from importlib.metadata import version
 from secrets import token_hex
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from losslab import __version__
 from losslab.config import RunConfig
@@ -25,14 +25,19 @@ from losslab.runs.folder import Result, Run
 if TYPE_CHECKING:
     from pytorch_lightning import Trainer
 
-    from losslab.training.fit import FitResult
-
 log = logging.getLogger(__name__)
 STATUS_AFTER: dict[type, str] = {Diverged: "diverged", Pruned: "pruned", Requeue: "interrupted"}
 PACKAGES = ("torch", "pytorch-lightning", "hydra-core")
 
 
+class FitResult(NamedTuple):
+    metrics: Row  # Those that were measured on best.ckpt after the fit.
+    ran_out_of_time: bool
+
+
 class Outcome:
+    """Rank 0's record of one session of training, from its start to its end."""
+
     def __init__(self, run: Run, config: RunConfig, command: str, **more: object) -> None:
         self.run, self.config = run, config
         self.trainer: Trainer | None = None
@@ -51,7 +56,7 @@ class Outcome:
         self.run.save_config(config)
         self.save("running")
 
-    def finish(self, fitted: "FitResult") -> None:
+    def finish(self, fitted: FitResult) -> None:
         if fitted.ran_out_of_time:
             log.info("Out of time. To go on: %s", resume_command(self.run.path))
         status = "interrupted" if fitted.ran_out_of_time else "finished"

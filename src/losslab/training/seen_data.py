@@ -64,7 +64,7 @@ def redraw_format_1_split(run: Run, config: RunConfig) -> SeenSamples:
             data.prepare_data()
             if not data.pool:
                 return nothing
-            if DataInfo.of(data).fingerprint == run.data_info().fingerprint:
+            if data.fingerprint == run.data_info().fingerprint:
                 # Format 1 did not keep copies together, so each sample gets an id of its own.
                 splits = data.draw_splits(replace(data.pool, ids=np.arange(len(data.pool.ids))))
                 return data.pool.seen_by(splits).merged(nothing)

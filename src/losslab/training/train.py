@@ -17,12 +17,10 @@ from losslab.process.environment import is_rank_zero
 from losslab.runs.folder import Run
 from losslab.runs.lock import locked
 from losslab.training.hydra_main import run_single_job
-from losslab.training.outcome import Outcome
+from losslab.training.outcome import FitResult, Outcome
 
 if TYPE_CHECKING:
     from pytorch_lightning import Callback
-
-    from losslab.training.fit import FitResult
 
 COMPARED_GROUPS = ("data", "model", "optimizer", "scheduler", "callbacks", "augment")
 FINAL_STATUSES = ("finished", "diverged", "pruned")  # Starting such a run again would do nothing.
@@ -73,7 +71,7 @@ def train_in_folder(
 ) -> None:
     hydra = HydraConfig.get()
 
-    def check_and_fit(outcome: Outcome | None) -> "FitResult":
+    def check_and_fit(outcome: Outcome | None) -> FitResult:
         check_config(config)
         from losslab.training.fit import fit  # This imports torch, so a bad config fails sooner.
 

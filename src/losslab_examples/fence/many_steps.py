@@ -12,7 +12,7 @@ from losslab.lightning_patches.typed import is_by_step, typed_trainer
 from losslab.models import Regressor
 from losslab_examples.fence.data import FenceData
 
-log = logging.getLogger(__name__)
+log = logging.getLogger("losslab")
 # The hooks that the fast path would skip. `configure_optimizers` may bring a scheduler to step.
 SKIPPED_HOOKS = """backward configure_gradient_clipping configure_optimizers on_after_backward
     on_after_batch_transfer on_before_backward on_before_batch_transfer on_before_zero_grad
