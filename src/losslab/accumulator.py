@@ -33,6 +33,8 @@ class Accumulator:
             return
         if not self.weight:
             self.value = value
+        elif self.reduction == "mean" and not math.isfinite(self.value):
+            self.value += value  # This keeps infinity, which the next formula would make NaN.
         elif self.reduction == "mean":
             self.value += (value - self.value) * weight / (self.weight + weight)
         else:
@@ -53,7 +55,7 @@ class Accumulator:
         pairs = zip(values, queue, strict=True)
         return [Entry(value, weight, step) for value, (_, weight, step) in pairs]
 
-    def settle(self) -> "Accumulator":
+    def add_queued(self) -> "Accumulator":
         """Adds the queued values one by one, so the result does not depend on when that happens."""
         for entry in self.dequeue():
             self.add(entry.value, entry.weight)

@@ -368,3 +368,13 @@ def test_denormals_are_flushed_only_where_the_config_says_so(cli, request):
     overrides = {"first": "", "flushed": "flush_denormals=true", "afterwards": ""}
     runs = [trained(cli, config, each, folder) for folder, each in overrides.items()]
     assert [column(run, "val/loss") for run in runs] == [[0], [1], [0]]
+
+
+def test_awkward_torchmetrics_are_right_by_epoch_and_by_step(cli):
+    assert column(
+        trained(cli, program("AwkwardMetrics"), folder="epochs"), "error"
+    ) == pytest.approx([1 / 3] * 3)
+    config = program("AwkwardMetrics", val_check_interval=5, check_val_every_n_epoch=None)
+    run = trained(cli, config)
+    assert column(run, "total")[:3] == [10, 35, 60] and column(run, "late")[:2] == [6, 6]
+    assert_same_training(killed(cli, config, [2, 9], "checkpoint_minutes=0"), run)

@@ -221,3 +221,9 @@ pairs = [small for _, small in pairs]
 print(size() - before)
 """
     assert int(subprocess.check_output([sys.executable, "-c", program])) < 10  # MB
+
+
+def test_metrics_get_probabilities_even_if_all_logits_lie_between_0_and_1():
+    logits = torch.tensor([[0.2, 0.7, 0.1]])
+    probabilities, _ = Net().metric_inputs(logits, torch.tensor([1]))
+    torch.testing.assert_close(probabilities, logits.exp() / logits.exp().sum())

@@ -92,10 +92,11 @@ def test_two_ranks_resume_to_the_same_bits(cli, train):
     assert column(run, "step") == [4, 8, 12, 16]  # 25 samples a rank, in batches of 8
 
 
-def test_two_ranks_score_a_plain_module_as_one_does(train):
-    one = train("experiment=plain model.lr=0", folder="one")
-    two = train("experiment=plain model.lr=0 trainer=ddp_cpu", folder="two")
-    assert two.result()["metrics"] == pytest.approx(one.result()["metrics"])
+def test_two_ranks_score_a_plain_loader_as_lightning_pads_it(train):
+    two = train("experiment=plain model.lr=0 trainer=ddp_cpu")
+    for stage, (_, y) in {"val": table(11, 1), "test": table(7, 2)}.items():
+        padded = torch.cat([y, y[:1]]).mean().item()
+        assert two.result()["metrics"][f"{stage}/target"] == pytest.approx(padded)
     assert column(two, "train/target") == pytest.approx([table(22, 0)[1].mean().item()] * 3)
     assert column(two, "step") == [2, 4, 6]  # sharded, or there would be three an epoch
 

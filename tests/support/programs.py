@@ -432,3 +432,38 @@ class Denormals(Module):
     def validation_step(self, batch, batch_idx):
         tiny = torch.full((100_000,), 1e-39)  # So many that all of torch's threads get some.
         self.log("val/loss", (tiny * 2 == 0).float().mean())
+
+
+class AwkwardMetrics(Module):
+    """A metric that is reset inside the epoch, a composed one, a collection, and a late one."""
+
+    def build(self):
+        super().build()
+        self.total, self.late, self.r2 = (
+            torchmetrics.SumMetric(),
+            torchmetrics.SumMetric(),
+            torchmetrics.R2Score(),
+        )
+        self.error = 1 - torchmetrics.F1Score("binary")
+        self.pair = torchmetrics.MetricCollection(
+            {
+                "mcc": torchmetrics.MatthewsCorrCoef("binary"),
+                "kappa": torchmetrics.CohenKappa("binary"),
+            }
+        )
+
+    def training_step(self, batch, batch_idx):
+        step, (x, y) = self.global_step, batch
+        if step % 3 == 0:
+            self.total.reset()
+        self.total.update(float(step))
+        self.late.update(1.0)
+        self.r2.update(x[:1, 0], y[:1, 0])
+        self.error(torch.tensor([batch_idx < 2]), torch.tensor([batch_idx == 0]))
+        self.pair.update(x[:, 0] > 0.5, y[:, 0] > 0.5)
+        metrics = {"total": self.total, "error": self.error, "r2": self.r2}
+        self.log_dict(metrics | dict(self.pair.items()), on_step=False, on_epoch=True)
+        return super().training_step(batch, batch_idx)
+
+    def on_train_epoch_end(self):
+        self.log("late", self.late)

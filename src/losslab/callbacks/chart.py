@@ -5,7 +5,7 @@ import time
 from pytorch_lightning import LightningModule, Trainer
 
 from losslab.callbacks.history import HistoryReader
-from losslab.callbacks.window import StepValues
+from losslab.callbacks.train_totals import StepValues
 from losslab.curves.chart import loss_figure
 from losslab.curves.history import Row
 from losslab.curves.style import save_figure

@@ -10,8 +10,9 @@ import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 from torch.nn.parameter import is_lazy
+from torchmetrics import Metric
 
-from losslab.callbacks.window import LOSS, RETURNED_LOSS, StepValues, Window
+from losslab.callbacks.train_totals import LOSS, RETURNED_LOSS, StepValues, TrainTotals
 from losslab.curves.history import OTHER_LR_PREFIX, Axis, Monitor, Row, metrics_of, when
 from losslab.curves.names import is_validation, usual_names
 from losslab.errors import Diverged, UsageError, require
@@ -20,6 +21,7 @@ from losslab.lightning_patches.evaluation import evaluation_values
 from losslab.lightning_patches.fast_logging import OUR_HOOK
 from losslab.lightning_patches.log_recorder import Source, names_logged_by_module
 from losslab.lightning_patches.loops import BetweenBatches, epoch_loop, out_of_time
+from losslab.lightning_patches.row_metrics import RowMetrics
 from losslab.lightning_patches.sharded import local_shard
 from losslab.lightning_patches.typed import callbacks_of, is_by_step
 from losslab.process.ranks import from_ranks
@@ -43,7 +45,7 @@ class History(BetweenBatches):
         self.monitor = monitor or Monitor()
         self.rows: list[Row] = []
         self.best: Row | None = None
-        self.latest: Row = {}  # The last validation's values and training's, before their row.
+        self.latest: Row = {}  # The newest values, for callbacks that need them before the row is written.
         self.has_started = self.has_warned = False
         self.step_at_batch_start = -1
 
@@ -56,19 +58,23 @@ class History(BetweenBatches):
     def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
         install_patches(trainer)  # `fit` has done so, but a Trainer in a notebook has not.
         self.trainer, self.loop = trainer, epoch_loop(trainer)
+        self.row_metrics = RowMetrics(module, by_step=is_by_step(trainer))
         self.start_row()
         if stage == "fit":
             self.run = Run(trainer.default_root_dir)
             self.axis: Axis = "step" if is_by_step(trainer) else "epoch"
             self.rows_to_keep = len(self.rows) if trainer.global_step else 0
             self.step_losses: list[tuple[int, float]] = []  # For the chart, until there are 2 rows.
-            self.validation: Row | None = None  # One that is waiting for its row.
+            self.validation: Row | None = (
+                None  # The values of a validation whose row is not written yet.
+            )
             self.validation_names: list[str] = []
             self.ending_epoch: int | None = None
             self.has_started = False
 
     def start_row(self) -> None:
-        self.window, self.read_at = Window(), time.monotonic()
+        self.totals, self.read_at = TrainTotals(), time.monotonic()
+        self.row_metrics.start_row()
         self.learning_rates: Row | None = None  # At the row's first step.
 
     def state_dict(self) -> dict[str, Any]:
@@ -80,7 +86,9 @@ class History(BetweenBatches):
             "first_steps": self.step_losses,
             "rates": self.learning_rates,
             "validation_names": self.validation_names,
-            "windows": from_ranks(self.trainer, self.window.state_dict()),
+            "windows": from_ranks(
+                self.trainer, self.totals.state_dict() | {"metrics": self.row_metrics.state_dict()}
+            ),
         }
 
     def on_load_checkpoint(self, trainer: Trainer, module: LightningModule, saved: dict) -> None:
@@ -91,14 +99,16 @@ class History(BetweenBatches):
         self.learning_rates = state_dict.get("rates")
         self.validation_names = state_dict.get("validation_names", [])
         if len(windows := state_dict.get("windows", ())) == self.trainer.world_size:
-            self.window.load_state_dict(windows[self.trainer.global_rank])
+            own = windows[self.trainer.global_rank]
+            self.totals.load_state_dict(own)
+            self.row_metrics.load_state_dict(own.get("metrics", {}))
 
     def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
         # A row is written before its checkpoint, so a kill can leave a row that will be redone.
         self.rows = self.run.history()[: self.rows_to_keep] if self.rows_to_keep else []
         self.best = self.monitor.best(self.rows)
         self.columns = self.run.save_history(self.rows) if trainer.is_global_zero else []
-        self.loop.recorder.listen(self.record)
+        self.loop.recorder.listen(self)
         self.has_started = True
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
@@ -110,7 +120,7 @@ class History(BetweenBatches):
 
     def on_train_batch_start(self, trainer: Trainer, module: LightningModule, *_: Any) -> None:
         self.step_at_batch_start = trainer.global_step
-        self.window.metrics.mark_start(module)
+        self.row_metrics.start_batch()
         if self.learning_rates is None:
             groups = [group for each in trainer.optimizers for group in each.param_groups]
             self.learning_rates = {
@@ -123,11 +133,15 @@ class History(BetweenBatches):
         # A value from before the optimizer's step belongs to that step, which is not counted yet.
         step = self.loop.global_step
         is_before_update = source.hook == OUR_HOOK or step == self.step_at_batch_start
-        self.window.enqueue(source, value, batch_size, step + is_before_update)
+        self.totals.enqueue(source, value, batch_size, step + is_before_update)
+
+    def record_metric_object(self, source: Source, metric: Metric) -> None:
+        self.row_metrics.note_logged(source, metric)
 
     def on_train_batch_end(
         self, trainer: Trainer, module: LightningModule, outputs: Any, *_: Any
     ) -> None:
+        self.row_metrics.end_batch()
         if outputs and isinstance(loss := outputs.get("loss"), Tensor) and loss.numel() == 1:
             batches = trainer.accumulate_grad_batches  # Lightning has divided the loss by this.
             loss = loss * batches if batches > 1 else loss
@@ -136,32 +150,27 @@ class History(BetweenBatches):
     def on_between_batches(self, trainer: Trainer) -> None:
         has_diverged = False
         if time.monotonic() - self.read_at > SECONDS_BETWEEN_READS:
-            bad_batches_before = self.window.bad_batches
+            bad_batches_before = self.totals.bad_batches
             self.read_logged_values()
             # Several ranks must stop together, so they check only at a row or a checkpoint.
-            if self.window.bad_batches > bad_batches_before and trainer.world_size == 1:
+            if self.totals.bad_batches > bad_batches_before and trainer.world_size == 1:
                 has_diverged = not has_finite_weights(trainer)
         is_last_step = self.loop.done and not out_of_time(trainer)
         if self.validation is not None or has_diverged or is_last_step:
             self.add_row()
 
     def read_logged_values(self) -> None:
-        steps, self.read_at = self.window.settle(), time.monotonic()
+        steps, self.read_at = self.totals.add_queued(), time.monotonic()
         if not self.rows:
             self.step_losses = thinned([*self.step_losses, *steps.get(LOSS, ())])
         if self.trainer.is_global_zero and steps:
             for reader in callbacks_of(self.trainer, HistoryReader):
                 reader.on_steps_recorded(self.trainer, steps)
 
-    def collect_torchmetrics(self) -> None:
-        logged = self.loop.recorder.take_metric_objects()
-        self.window.metrics.collect(self.trainer.lightning_module, logged)
-
     def train_values(self) -> Row:
         """The training values since the last row, over all ranks."""
         self.read_logged_values()
-        self.collect_torchmetrics()
-        values = without_reserved_names(self.window.values(self.trainer))
+        values = without_reserved_names(self.totals.values(self.trainer, self.row_metrics.values()))
         return with_prefix_if_taken(values, self.validation_names, "train")
 
     def add_to_callback_metrics(self, values: Row) -> None:
@@ -175,7 +184,7 @@ class History(BetweenBatches):
 
     def on_validation_start(self, trainer: Trainer, module: LightningModule) -> None:
         self.metrics_before_validation = dict(trainer.callback_metrics)
-        self.collect_torchmetrics()
+        self.row_metrics.compute_waiting()
 
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
         if trainer.state.fn != "fit":
@@ -217,12 +226,17 @@ class History(BetweenBatches):
         elif has_row:
             self.complete_last_row()
 
-    on_train_epoch_start = on_train_end = close_epoch
+    on_train_epoch_start = on_train_end = close_epoch  # One of these two is the next hook.
 
     def complete_last_row(self) -> None:
         """Adds what `on_train_epoch_end` has logged to a row that was written earlier in the epoch."""
         values, row = self.train_values(), self.rows[-1]
-        names = without_reserved_names(dict.fromkeys(self.window.drop("on_train_epoch_end"), 0.0))
+        names = dict.fromkeys(self.totals.drop("on_train_epoch_end"), 0.0)
+        for source in [
+            each for each in self.row_metrics.computed if each.hook == "on_train_epoch_end"
+        ]:
+            names[source.name] = self.row_metrics.computed.pop(source)
+        names = without_reserved_names(names)
         names = with_prefix_if_taken(names, self.validation_names, "train")
         if new := {name: values[name] for name in values if name in names and name not in row}:
             row |= new
@@ -235,7 +249,7 @@ class History(BetweenBatches):
         row = self.current_row(self.trainer.current_epoch if epoch is None else epoch)
         if self.validation is not None or not self.trainer.enable_validation:
             self.require_monitored_metric(metrics_of(row))
-        bad_batches, self.validation = self.window.bad_batches, None
+        bad_batches, self.validation = self.totals.bad_batches, None
         self.start_row()
 
         self.rows.append(row)
@@ -304,7 +318,13 @@ class HistoryReader(Callback):
 
 def with_prefix_if_taken(values: Row, taken: Container[str], prefix: str) -> Row:
     """`values` with each name that is in `taken` changed to `<prefix>/<name>`."""
-    return {f"{prefix}/{name}" if name in taken else name: value for name, value in values.items()}
+    renamed = {}
+    for name, value in values.items():
+        new_name = f"{prefix}/{name}" if name in taken else name
+        while new_name != name and (new_name in values or new_name in taken):
+            new_name = f"{prefix}/{new_name}"
+        renamed[new_name] = value
+    return renamed
 
 
 def without_reserved_names(values: Row) -> Row:

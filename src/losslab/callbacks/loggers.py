@@ -14,7 +14,7 @@ from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 from torch.utils.tensorboard.summary import hparams
 
 from losslab.callbacks.history import HistoryReader
-from losslab.callbacks.window import StepValues
+from losslab.callbacks.train_totals import StepValues
 from losslab.config import RunConfig
 from losslab.config.settings import settings_of
 from losslab.curves.history import Axis, Row

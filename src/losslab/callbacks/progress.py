@@ -12,7 +12,7 @@ from pytorch_lightning import LightningModule, Trainer
 from rich.console import Console
 
 from losslab.callbacks.history import HistoryReader
-from losslab.callbacks.window import LOSS, StepValues
+from losslab.callbacks.train_totals import LOSS, StepValues
 from losslab.console import printable
 from losslab.curves.history import Axis, Row, metrics_of
 from losslab.curves.names import losses_among

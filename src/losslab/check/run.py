@@ -43,7 +43,7 @@ from losslab.training.build import (
 from losslab.training.make import make
 from losslab.training.own_splits import with_setup_seed
 from losslab.training.seen_data import build_data_for_run
-from losslab.training.start import Start
+from losslab.training.start import PrepareFit
 from losslab.training.trainers import build_tester
 
 # After a BROKEN finding, the values that a step computes are meaningless. After a STUCK finding,
@@ -144,7 +144,7 @@ def run_probes(config: RunConfig) -> Report:
         probes = Probes(config)
         settings = {key: value for key, value in config["trainer"].items() if key in TRAINER_KEYS}
         settings.update(num_sanity_val_steps=0, enable_model_summary=False, default_root_dir=folder)
-        start = Start(config | {"compile": False}, run, model)
+        start = PrepareFit(config | {"compile": False}, run, model)
         trainer = build_tester(config, [start, *callbacks, probes], **settings)
         seed_for_setup(config)
         with speed_settings(model, config["flush_denormals"]), suppress(Done):

@@ -69,7 +69,7 @@ def list_at(data: object, attribute: str) -> list[Any]:
 
 
 def are_names(values: list[Any]) -> bool:
-    """Whether these could name classes or columns. One label for each sample has repeats."""
+    """Whether these can be the names of classes or columns, and not a label for each sample."""
     are_simple = all(isinstance(each, str | int | float) for each in values)
-    are_texts = all(isinstance(each, str) for each in values)  # ImageNet has two called "crane".
-    return bool(values) and are_simple and (are_texts or len(set(values)) == len(values))
+    # A few may repeat: ImageNet has two classes called "crane".
+    return are_simple and len(set(values)) > 0.9 * len(values)

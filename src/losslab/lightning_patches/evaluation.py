@@ -6,9 +6,11 @@ repeat a few to even out the shards. And the values that it reports cover all ra
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 from pytorch_lightning import Trainer
 from pytorch_lightning.trainer.connectors.data_connector import _DataConnector
+from pytorch_lightning.trainer.connectors.logger_connector.result import _ResultCollection
 from pytorch_lightning.trainer.states import RunningStage
 from torch import Tensor
 from torch.utils.data import DataLoader
@@ -19,6 +21,13 @@ from losslab.data.batches import is_our_loader, with_batches
 from losslab.errors import require
 from losslab.lightning_patches.sharded import is_sharded
 from losslab.process.ranks import from_shards, shard_of
+
+
+class UnequalShardResults(_ResultCollection):
+    """Counts samples in floats. `sync_dist` averages the ranks' counts, and would round 10.5 down."""
+
+    def update_metrics(self, key: str, value: Any, batch_size: int) -> None:
+        super().update_metrics(key, value, float(batch_size))
 
 
 class ShardingDataConnector(_DataConnector):
@@ -39,6 +48,9 @@ class ShardingDataConnector(_DataConnector):
             batch_size > 1 or samples % shards == 0 or not is_sharded(self.trainer.strategy),
             "with sharded weights, all ranks need equally many batches: use a batch size above 1",
         )
+        results = self.trainer._results
+        assert results is not None
+        results.__class__ = UnequalShardResults
         return with_batches(loader, batches_of_shard(samples, batch_size, shard, shards))
 
 
@@ -73,8 +85,8 @@ def evaluation_values(trainer: Trainer, before: Mapping[str, Tensor]) -> Row:
         name, name_with_epoch = results._forked_name(result, on_step=False)
         if name_with_epoch != name:  # `on_step=True` adds a copy that is called <name>_epoch.
             values.pop(name_with_epoch, None)
-        is_own_number = result.is_tensor and not (result.has_reset or result.meta.sync.should)
-        if is_own_number and name in values:
+        covers_one_rank = result.is_tensor and not (result.has_reset or result.meta.sync.should)
+        if covers_one_rank and name in values:
             weight = float(getattr(result, "cumulated_batch_size", 1))
             not_synced[name] = Accumulator(result.meta.reduce_fx.__name__, values[name], weight)
 

@@ -39,8 +39,8 @@ class StageMeans:
     def over_ranks(self) -> dict[str, float]:
         """One exchange serves all names, so a name that some ranks lack cannot hang the others."""
         if self.merged is None:
-            settled = {name: each.settle() for name, each in self.accumulators.items()}
-            self.merged = merge(from_shards(self.trainer, settled))
+            totals = {name: each.add_queued() for name, each in self.accumulators.items()}
+            self.merged = merge(from_shards(self.trainer, totals))
         return self.merged
 
 
@@ -56,7 +56,7 @@ class Mean(Metric):
         self.accumulator.enqueue(value, weight)
         self.means.merged = None
         if len(self.accumulator.queue) > LONGEST_QUEUE:
-            self.accumulator.settle()
+            self.accumulator.add_queued()
 
     def update(self) -> None:
         """Only marks the metric as used. torchmetrics wraps this method, which makes it slow."""

@@ -4,8 +4,7 @@ Lightning's public `callback_metrics` cannot serve: it has only the latest value
 repeats that on steps that logged none.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from pytorch_lightning import Trainer
@@ -27,7 +26,10 @@ class Source(NamedTuple):
     on_step: bool = False  # Whether the loggers are to get it step by step.
 
 
-Listener = Callable[[Source, Tensor, int], None]  # The last argument is the batch size.
+class Listener(Protocol):
+    def record(self, source: Source, value: Tensor, batch_size: int) -> None: ...
+
+    def record_metric_object(self, source: Source, metric: Metric) -> None: ...
 
 
 class LogRecorder(_ResultCollection):
@@ -35,12 +37,11 @@ class LogRecorder(_ResultCollection):
 
     def __init__(self) -> None:
         super().__init__(training=True)
-        self.listener: Listener = lambda *_: None
-        self.metric_objects: dict[Source, Metric] = {}
+        self.listener: Listener | None = None
         self.saved_totals: dict[str, Any] = {}  # From a checkpoint, until their names are logged.
 
     def listen(self, listener: Listener) -> None:
-        self.listener, self.metric_objects = listener, {}
+        self.listener = listener
 
     @torch.compiler.disable
     def log(self, fx: str, name: str, value: Any, **options: Any) -> None:
@@ -50,23 +51,19 @@ class LogRecorder(_ResultCollection):
         result = self[key]
         meta, batch_size = result.meta, options.get("batch_size") or self.current_batch_size()
         source = Source(fx, name, meta.reduce_fx.__name__, meta.on_step and meta.logger)
-        if isinstance(value, Tensor):
-            self.listener(source, value.detach(), batch_size)
-        elif not isinstance(value, Mean):
-            self.metric_objects[source] = value
+        if self.listener and isinstance(value, Tensor):
+            self.listener.record(source, value.detach(), batch_size)
+        elif self.listener and not isinstance(value, Mean):
+            self.listener.record_metric_object(source, value)
             of_batch = result._forward_cache  # It is new if the metric was called on this batch.
             if isinstance(of_batch, Tensor) and of_batch is not previous and of_batch.numel() == 1:
-                self.listener(source, of_batch.detach(), batch_size)
+                self.listener.record(source, of_batch.detach(), batch_size)
         if key in self.saved_totals:
             add_saved_total(result, self.saved_totals.pop(key))
 
     def record_mean(self, name: str, value: Tensor, batch_size: int) -> None:
-        self.listener(Source(OUR_HOOK, name), value, batch_size)
-
-    def take_metric_objects(self) -> dict[Source, Metric]:
-        """The torchmetrics objects that have been logged since the last call."""
-        taken, self.metric_objects = self.metric_objects, {}
-        return taken
+        if self.listener:
+            self.listener.record(Source(OUR_HOOK, name), value, batch_size)
 
     def current_batch_size(self) -> int:
         """The number of samples in the batch. It is 1 between batches, or if there is no tensor."""
@@ -88,7 +85,7 @@ class LogRecorder(_ResultCollection):
             if result.has_reset or not result.meta.on_epoch:
                 continue
             if isinstance(result.value, Mean):
-                accumulator = result.value.accumulator.settle()
+                accumulator = result.value.accumulator.add_queued()
                 totals[key] = [(accumulator.value, accumulator.weight)]
             elif result.is_tensor:
                 totals[key] = {name: value.item() for name, value in result.metric_state.items()}

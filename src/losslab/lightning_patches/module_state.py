@@ -1,5 +1,6 @@
 """What a module carries from one step to the next, but leaves out of its `state_dict`."""
 
+import copy
 from collections.abc import Collection
 from typing import Any, NotRequired, TypedDict
 
@@ -53,7 +54,8 @@ def module_state(
 def load_module_state(module: LightningModule, state: ModuleState) -> None:
     for name, layer in module.named_modules():
         values = state["flags"].get(name, {}) | state["metrics"].get(name, {})
-        for key, value in move_data_to_device(values, module.device).items():
+        # The metrics of a MetricCollection share their tensors when saved, and each needs its own.
+        for key, value in move_data_to_device(copy.deepcopy(values), module.device).items():
             setattr(layer, key, value)
     for name, saved in state.get("buffers", {}).items():
         local_shard(module.get_buffer(name)).copy_(saved)

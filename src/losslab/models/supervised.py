@@ -87,6 +87,12 @@ class Classifier(Supervised):
             "acc": (output.argmax(dim=1) == target).float().mean(),
         }
 
+    def metric_inputs(self, output: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+        # torchmetrics would take a batch of logits that all lie between 0 and 1 for probabilities.
+        logits = output.detach().float()
+        has_logit_per_class = logits.numel() > target.numel()
+        return logits.softmax(dim=1) if has_logit_per_class else logits.sigmoid(), target
+
 
 class Regressor(Supervised):
     """A model whose `net` predicts numbers, trained by mean squared error."""

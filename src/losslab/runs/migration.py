@@ -28,6 +28,3 @@ def upgrade_checkpoint(checkpoint: dict[str, Any]) -> None:
         history["rows"] = history.pop("epochs")
         stopped = any(state.get("stopping_reason") for state in states.values())
         checkpoint["resume"] = {"inside_epoch": False, "stopped": stopped, "ranks": []}
-    for window in history.get("windows", ()):
-        if "metrics" not in window:  # Version 0.3.0 took torchmetrics from the epoch's start.
-            window["metrics"] = {"starts": {}, "parts": {}, "values": {}}

@@ -14,7 +14,7 @@ from pytorch_lightning.utilities.model_helpers import is_overridden
 from losslab.callbacks import Checkpoints
 from losslab.config import RunConfig
 from losslab.data.info import DataInfo
-from losslab.errors import UsageError, require
+from losslab.errors import Failure, UsageError, require
 from losslab.lightning_patches import install_patches
 from losslab.lightning_patches.sharded import is_sharded
 from losslab.lightning_patches.typed import callbacks_of, typed_trainer
@@ -29,7 +29,7 @@ from losslab.training.outcome import FitResult, Outcome
 from losslab.training.own_splits import with_setup_seed
 from losslab.training.scoring import Scorer, can_test
 from losslab.training.seen_data import build_data_for_run
-from losslab.training.start import Start
+from losslab.training.start import PrepareFit
 from losslab.training.trainers import build_trainer
 
 log = logging.getLogger(__name__)
@@ -43,29 +43,32 @@ def fit(
     callbacks: Sequence[Callback] = (),
 ) -> FitResult:
     """Trains, from the run's last checkpoint if it has one. Only rank 0 has an `outcome`."""
+    # These two keep samples that earlier weights were trained on out of validation and test.
     config = with_setup_seed(config, run)
     data = build_data_for_run(config, run)
     info = build.describe_data(config, data, run.data_info())
     config = build.with_model_sizes(config, info)
     model = build.build_model(config, info)
 
-    callbacks = [Start(config, run, model), OptimizerCheck(config, overrides), *callbacks]
+    callbacks = [PrepareFit(config, run, model), OptimizerCheck(config, overrides), *callbacks]
     trainer = build_trainer(config, run, callbacks)
     install_patches(trainer)
     check_ranks(trainer, model, info, is_rank_zero=outcome is not None)
     if outcome:
         outcome.start(config, trainer)
-    # For a sharded model, `Start` loads the checkpoint in place of Lightning.
+    # For a sharded model, `PrepareFit` loads the checkpoint in place of Lightning.
     checkpoint = run.last if run.last.exists() and not is_sharded(trainer.strategy) else None
+
+    def on_abort(error: Failure) -> None:
+        if outcome:
+            outcome.save("failed", error)
 
     with (
         speed_settings(model, config["flush_denormals"]),
         # Lightning sets this to 1. On a machine with no GPU, every optimizer step would then search
         # the disk for NVIDIA's library, for up to 0.8 ms.
         environment(PYTORCH_NVML_BASED_CUDA_CHECK="0"),
-        other_ranks(
-            trainer, (config, run), lambda error: outcome and outcome.save("failed", error)
-        ),
+        other_ranks(trainer, (config, run), on_abort),
     ):
         build.seed_for_setup(config)
         with short_config_errors(config, trainer, model):
@@ -116,13 +119,13 @@ def short_config_errors(
         if isinstance(error, MisconfigurationException) or names_setting:
             raise UsageError(str(error).strip()) from error
         if trainer.global_step == 0 and not is_sharded(trainer.strategy):
-            if fails_on_any_input(model, error):
+            if fails_on_zeros_too(model, error):
                 reason = str(error).partition("\n")[0]
                 raise UsageError(f"{build.describe_mismatch(config)}: {reason}") from error
         raise
 
 
-def fails_on_any_input(model: LightningModule, error: Exception) -> bool:
+def fails_on_zeros_too(model: LightningModule, error: Exception) -> bool:
     """Whether zeros of the data's shape give the same error, which shows that the shapes clash.
 
     This is not tried before the fit, where a forward pass could change the model.

@@ -22,7 +22,7 @@ def with_setup_seed(config: RunConfig, run: Run) -> RunConfig:
     """The config with `setup_seed`, if it starts from the weights of a run with another seed.
 
     The data, the model and the loaders are then made under that earlier seed, so `random_split`
-    gives the earlier split. `Start` switches to the run's own seed when training begins.
+    gives the earlier split. `PrepareFit` switches to the run's own seed when training begins.
     """
     if not config["init_from"] or "setup_seed" in config or run.last.exists():
         return config

@@ -30,7 +30,7 @@ from losslab.training.weights import (
 log = logging.getLogger(__name__)
 
 
-class Start(Callback):
+class PrepareFit(Callback):
     """Does what must wait for `setup` and `configure_model`, which may make layers or load data."""
 
     needs_every_step = False

@@ -118,7 +118,7 @@ def build_tester(
     loggers: Sequence[Logger] = (),
     **settings: Any,
 ) -> Trainer:
-    """A Trainer that saves nothing. It uses one process, unless `all_ranks` of a fit are there."""
+    """A Trainer that saves nothing. It uses one process, or with `all_ranks` those of a finished fit."""
     node = {key: value for key, value in config["trainer"].items() if key in TESTER_KEYS}
     if not all_ranks:
         devices = node.get("devices")

@@ -1,4 +1,4 @@
-"""The training values that have been logged since the last row of the history."""
+"""Running totals of the training values that have been logged since the last row of the history."""
 
 import math
 from typing import Any
@@ -11,7 +11,6 @@ from losslab.curves.history import Row
 from losslab.curves.names import usual_names
 from losslab.lightning_patches.fast_logging import OUR_HOOK
 from losslab.lightning_patches.log_recorder import Source
-from losslab.lightning_patches.metric_window import MetricWindow
 from losslab.process.ranks import from_shards
 
 LOSS = "train/loss"
@@ -19,10 +18,11 @@ RETURNED_LOSS = Source("returned", LOSS)  # The loss that `training_step` return
 StepValues = dict[str, list[tuple[int, float]]]  # Name -> (step, value) pairs.
 
 
-class Window:
+class TrainTotals:
+    """An accumulator for each value that training logs."""
+
     def __init__(self) -> None:
         self.accumulators: dict[Source, Accumulator] = {}
-        self.metrics = MetricWindow()
         self.bad_batches = 0  # How many had a loss that was not finite.
 
     def enqueue(self, source: Source, value: Tensor, batch_size: int, step: int) -> None:
@@ -30,7 +30,7 @@ class Window:
             self.accumulators[source] = Accumulator(source.reduction)
         self.accumulators[source].enqueue(value, batch_size, step)
 
-    def settle(self) -> StepValues:
+    def add_queued(self) -> StepValues:
         """Adds up the queued values. Returns each step's loss, and each `on_step=True` value."""
         queued = {
             source: each.dequeue() for source, each in self.accumulators.items() if each.queue
@@ -51,12 +51,11 @@ class Window:
             by_step[LOSS] = [(entry.step, entry.value) for entry in losses]
         return by_step
 
-    def values(self, trainer: Trainer) -> Row:
-        """The settled values over all ranks, which must call this together."""
-        totals = merge(from_shards(trainer, self.accumulators))
+    def values(self, trainer: Trainer, metric_values: dict[Source, float]) -> Row:
+        """The totals over all ranks, which must call this together, and the torchmetrics' values."""
+        totals = merge(from_shards(trainer, self.accumulators)) | metric_values
         fallback = {LOSS: totals.pop(RETURNED_LOSS)} if RETURNED_LOSS in totals else {}
         values = {source.name: totals[source] for source in sorted(totals, key=precedence)}
-        values |= self.metrics.values
         return fallback | values | usual_names(values, "train")
 
     def drop(self, hook: str) -> set[str]:
@@ -71,14 +70,12 @@ class Window:
             "totals": {
                 (*key,): [each.value, each.weight] for key, each in self.accumulators.items()
             },
-            "metrics": self.metrics.state_dict(),
             "bad_batches": self.bad_batches,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         totals = {Source(*key): total for key, total in state["totals"].items()}
         self.accumulators = {key: Accumulator(key.reduction, *each) for key, each in totals.items()}
-        self.metrics.load_state_dict(state["metrics"])
         self.bad_batches = state["bad_batches"]
 
 
@@ -90,7 +87,7 @@ def precedence(source: Source) -> int:
 def main_loss(sources: list[Source]) -> Source | None:
     """The source that has one of the usual names for a loss, or else the step's returned loss."""
     logged = sorted((each for each in sources if each != RETURNED_LOSS), key=precedence)
-    # `usual_names` picks from numbers by their names, so it is given each source's index.
+    # `usual_names` maps names to numbers. Giving it each source's index shows which one it chose.
     indices = {source.name: float(index) for index, source in enumerate(logged)}
     if (index := usual_names(indices, "train").get(LOSS)) is not None:
         return logged[int(index)]
