@@ -4,7 +4,7 @@ from typing import Any
 
 # The extra that installs each optional package.
 EXTRAS = {name: name for name in ("joblib", "onnx", "optuna", "submitit", "wandb")}
-EXTRAS["timm"] = "pretrained"
+EXTRAS |= {"timm": "pretrained", "openpyxl": "tables", "pyarrow": "tables", "xlrd": "tables"}
 
 
 class Failure(Exception):

@@ -41,6 +41,7 @@ def test_a_run_prints_its_results_and_no_library_chatter():
         "ToyClassifier,",
         "finished",
         "train/loss",
+        "baseline,",
         "curves:",
         "chart:",
     ]

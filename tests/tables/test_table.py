@@ -49,11 +49,20 @@ def rows_of(text):
     return list(csv.DictReader(io.StringIO(text)))
 
 
-def test_columns_get_their_kinds_and_the_useless_are_named(caplog):
-    caplog.set_level("INFO")
-    kinds = {column["name"]: column["kind"] for column in data().fitted["columns"]}
-    assert kinds == {"size": "number", "town": "category", "day": "date", "owner": "number"}
-    assert "identifiers: 'id'" in caplog.text and "constants: 'unit'" in caplog.text
+def test_the_reading_is_shown_before_training_and_kept(train):
+    run = train(f"{TABLE} data.target=price data.ignore=[dear] trainer.max_epochs=1")
+    shown = run.data_report.read_text()
+    assert shown in run.output.err.partition("parameters, on")[0]
+    found = {line.split()[0]: line.split()[1:3] for line in shown.splitlines()}
+    assert [found[name] for name in ("id", "size", "town", "day", "unit")] == [
+        ["identifier", "number"],
+        ["input", "number"],
+        ["input", "category"],
+        ["input", "date"],
+        ["constant", "category"],
+    ]
+    assert "train 320, val 40, test 40" in shown and "24 missing" in shown
+    assert max(map(len, shown.splitlines())) <= 100
 
 
 def test_the_task_follows_the_target_unless_it_is_named():
@@ -104,7 +113,7 @@ def test_a_spreadsheets_save_reads_the_same(options):
     ("column", "cell", "named"),
     [
         ("size", "12 kg", "line 7, column 'size': '12 kg'"),
-        ("day", "01/02/2021", "day or the month first"),
+        ("day", "01/02/2021", "2021-02-01 or 2021-01-02"),
     ],
 )
 def test_an_unclear_cell_is_named(column, cell, named):
@@ -142,10 +151,10 @@ def test_scores_predictions_and_the_export_are_in_the_targets_units(cli, train):
     shutil.move("t.csv", "gone.csv")
     predicted = pd.read_csv(io.StringIO(cli("predict run gone.csv").out))["prediction"]
     assert predicted[scored["line"] - 2].tolist() == pytest.approx(scored["predicted"].tolist())
-    Path("new.csv").write_text("Day,note,TOWN,owner,size\n1970-01-11,=x,bern,3,120\n,,Paris,,\n")
+    Path("new.csv").write_text("Day,note,TOWN,owner,size\n1970-01-11,=x,Bern,3,120\n,,Paris,,\n")
     first, second = rows_of(cli("predict run new.csv").out)
     assert first["note"] == "'=x" and 50_000 < float(second["prediction"]) < 110_000
-    place = run.data_info().fitted["columns"][1]["levels"].index("bern")
+    place = run.data_info().fitted["columns"][1]["levels"].index("Bern")
     program = torch.export.load(cli("export run").out.strip()).module()
     raw = torch.tensor([[120, place, 10, 3], [np.nan, -1, np.nan, np.nan]]).double()
     assert program(raw)[:, 0].tolist() == pytest.approx(
@@ -208,14 +217,14 @@ def test_a_task_that_the_runs_weights_lack_is_refused():
     table = data("owner", task="classification")
     table.seen.fitted = data("owner").fitted
     with pytest.raises(Failure, match="weights are for regression"):
-        _ = table.labelled
+        _ = table.table
 
 
-def test_spellings_of_a_class_are_one_and_a_total_is_no_row():
-    Path("t.csv").write_text(
-        "x,y\n" + "1.5,Yes\n2.5,YES\n3.5,Yes\n4.5,-\n5.5,-\n" * 9 + "Total,9\n"
-    )
-    assert TableData("t.csv", "y").classes == ["-", "Yes"]
+def test_spellings_of_a_class_can_be_joined_and_a_total_is_no_row():
+    rows = "".join(f"{n}.5,{['Yes', 'YES', 'Yes', '-', '-'][n % 5]}\n" for n in range(45))
+    Path("t.csv").write_text(f"x,y\n{rows}Total,9\n")
+    table = TableData("t.csv", "y", types={"y": "category anycase"})
+    assert table.classes == ["-", "Yes"] and "Left out, as a total: line 47" in table.describe()
 
 
 def test_predict_reads_a_point_as_the_training_file_did(cli, train):
@@ -231,7 +240,74 @@ def test_penguins_are_told_apart_from_the_raw_file(train, real_data):
         f"{TABLE} data.file={real_data('penguins-raw.csv')} data.target=Species trainer.max_epochs=15"
     )
     assert run.result()["metrics"]["test/acc"] > 0.94
-    assert (
-        "'Sample Number', 'Individual ID'" in run.output.err
-        and "'Region', 'Stage'" in run.output.err
+    assert "Rows with the same 'Individual ID' stay on one side" in run.output.err
+
+
+def test_predict_names_unseen_levels_and_far_values_and_refuses_an_unknown_column(cli, train):
+    train(f"{TABLE} data.target=dear data.ignore=[price,day,owner] trainer.max_epochs=1")
+    Path("new.csv").write_text("size,town\n100,Bern\n9000,Paris\n100,Paris\n")
+    output = cli("predict run new.csv")
+    assert "2 of 3 rows have a level" in output.err and "'Paris' (2)" in output.err
+    assert "1 of 3 rows lie far" in output.err and "9000 on line 3" in output.err
+    Path("new.csv").write_text("size,town\n100,1\n100,2\n")
+    output = cli("predict run new.csv", status=1)
+    assert "'town': training saw none" in output.err and not output.out
+
+
+def test_a_file_with_no_header_trains_and_predicts_with_one_override(cli, train):
+    frame()[["size", "town", "price"]].to_csv(
+        "t.csv", index=False, header=False, sep=";", decimal=","
     )
+    assert "data.header=false" in train(f"{TABLE} data.target=3", status=2).output.err
+    assert "400 rows" in train(f"{TABLE} data.target=3 data.header=false").output.err
+    Path("new.csv").write_text(
+        "".join(line.rpartition(";")[0] + "\n" for line in Path("t.csv").open())
+    )
+    with_target, without = (
+        rows_of(cli(f"predict run {name}").out) for name in ("t.csv", "new.csv")
+    )
+    assert len(without) == 400
+    assert [row["prediction"] for row in with_target] == [row["prediction"] for row in without]
+
+
+@pytest.mark.parametrize("ending", ["parquet", "xlsx"])
+def test_parquet_and_excel_read_as_the_csv_file_does(ending):
+    pytest.importorskip({"parquet": "pyarrow", "xlsx": "openpyxl"}[ending])
+    typed = frame().assign(day=pd.to_datetime(frame()["day"]))
+    (typed.to_parquet if ending == "parquet" else typed.to_excel)(f"t.{ending}", index=False)
+    torch.testing.assert_close(
+        list(data(file=f"t.{ending}").loader("val")), list(data().loader("val"))
+    )
+
+
+def test_evaluate_on_another_file_scores_the_unseen_rows_and_all(cli, train):
+    train(f"{TABLE} data.target=dear data.ignore=[price]")
+    new = frame().assign(size=frame()["size"] + 0.5, owner=frame()["owner"] + 1)[:100]
+    pd.concat([frame(), new]).to_csv("more.csv", index=False)
+    scores = json.loads(cli("evaluate run data.file=more.csv").out)
+    assert (scores["test/samples"], scores["all/samples"]) == (140, 500)
+    predicted = pd.read_csv(io.StringIO(cli("predict run more.csv").out), keep_default_na=False)
+    assert scores["all/acc"] == pytest.approx((predicted["label"] == predicted["dear"]).mean())
+
+
+def test_evaluate_ranks_the_columns_and_lists_the_worst_rows(cli, train):
+    train(f"{TABLE} data.target=dear data.ignore=[price] trainer.max_epochs=10")
+    cli("evaluate run")
+    assert set(pd.read_csv("run/importance.csv")["column"][:2]) == {"size", "town"}
+    worst, scored = pd.read_csv("run/worst_rows.csv"), pd.read_csv("run/predictions.csv")
+    assert worst["line"][0] == scored["line"][scored["loss"].idxmax()]
+    assert worst["id"].tolist() == (worst["line"] - 2).tolist()
+    assert Path("run/precision_recall.png").exists()
+
+
+@pytest.mark.parametrize(("offset", "scale"), [(1.7e9, 20), (0, 1e-24), (0, 1e25)])
+def test_scores_keep_the_targets_precision(cli, train, offset, scale):
+    x = np.random.default_rng(0).normal(size=400)
+    pd.DataFrame({"x": x, "y": offset + scale * x}).to_csv("t.csv", index=False)
+    run = train(f"{TABLE} data.target=y")
+    predicted = pd.read_csv(io.StringIO(cli("predict run t.csv").out)).iloc[
+        data("y", ignore=None).splits["test"]
+    ]
+    error = ((predicted["prediction"] - predicted["y"]) ** 2).mean() ** 0.5
+    assert run.result()["metrics"]["test/rmse"] == pytest.approx(error, rel=1e-3, abs=0)
+    assert 0 < error < scale / 2

@@ -1,5 +1,6 @@
 """Seeded, stratified splits, in which no sample is scored after it has been trained on."""
 
+import copy
 import logging
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -45,16 +46,29 @@ class Pool:
     given: Splits = field(default_factory=dict)  # Splits that the user has made, as by folders.
     groups: np.ndarray | None = None  # An id for each sample's group, such as its patient.
     classes: list[str] | None = None
+    times: np.ndarray | None = None  # If given, the latest samples are held out.
 
     @cached_property
     def units(self) -> np.ndarray:
-        """For each sample, the number of its unit: its group or its copies, which stay together."""
-        return np.unique(self.ids if self.groups is None else self.groups, return_inverse=True)[1]
+        """For each sample, the number of its unit: the samples that must stay together."""
+        if self.times is not None:  # Then `keep_earlier_than` deals with copies and groups.
+            return np.unique(self.times, return_inverse=True)[1]
+        copies = np.unique(self.ids, return_inverse=True)[1]
+        if self.groups is None:
+            return copies
+        from scipy.sparse import coo_array, csgraph  # It is slow to import, and rarely needed.
+
+        # A sample links its group to its copies, and a unit is all that is linked together.
+        groups, count = np.unique(self.groups, return_inverse=True)[1], len(copies)
+        links = coo_array((np.ones(count), (groups, count + copies)), shape=(2 * count, 2 * count))
+        return np.unique(csgraph.connected_components(links)[1][groups], return_inverse=True)[1]
 
     def shuffled(self, indices: np.ndarray, seed: int) -> np.ndarray:
-        """The indices in a stratified random order, with each unit's samples side by side."""
+        """The indices, latest first or in a stratified random order, with each unit together."""
         if not len(indices):
             return indices
+        if self.times is not None:
+            return indices[np.argsort(-self.times[indices], kind="stable")]
         # One sample stands for each unit, and the others then join it.
         firsts = indices[np.sort(np.unique(self.units[indices], return_index=True)[1])]
         firsts = firsts[stratified_order(torch.from_numpy(self.labels[firsts]), seed).numpy()]
@@ -116,6 +130,10 @@ class Unassigned:
         """Removes one fold. A run that has trained already gets its fold `as_before`."""
         total = len(self.order)
         require(folds <= total, f"data.folds={folds}, but there are {total} samples")
+        if (
+            self.pool.times is not None
+        ):  # The earliest stretch is in no fold, and is only trained on.
+            fold, folds = folds - 1 - fold, folds + 1
         sizes = [len(part) for part in np.array_split(self.order, folds)]
         start = self.pool.boundary(self.order, sum(sizes[:fold]))
         end = self.pool.boundary(self.order, sum(sizes[: fold + 1]))
@@ -123,6 +141,20 @@ class Unassigned:
             return self.take(end - start, VALIDATED)
         taken, self.order = self.order[start:end], np.delete(self.order, slice(start, end))
         return taken
+
+    def keep_earlier_than(self, held_out: np.ndarray) -> None:
+        """Drops samples that are as late as a held-out one, or that are its copy or in its group."""
+        pool = self.pool
+        assert pool.times is not None
+        earlier = self.order[pool.times[self.order] < pool.times[held_out].min(initial=np.inf)]
+        seen = pool.seen_by({"train": held_out[:0], "val": held_out[:0], "test": held_out})
+        self.order = earlier[pool.roles(seen)[earlier] == NEW]
+        require(
+            3 * len(self.order) >= len(earlier),
+            "most rows share their identifier with one of the latest rows, so a split by time cannot "
+            "keep identifiers apart.\n  To score on new identifiers, add data.time=false.\n  To score "
+            "on later rows of the same ones, add 'data.keep=[NAME]' or 'data.ignore=[NAME]'",
+        )
 
 
 class SplitData(LightningDataModule):
@@ -167,8 +199,40 @@ class SplitData(LightningDataModule):
     @cached_property
     def splits(self) -> Splits:
         assert self.pool
-        splits = self.draw_splits(self.pool)
-        return without_leaks(self.pool, splits, self.seen)
+        return without_leaks(self.pool, self.draw_splits(self.pool), self.seen)
+
+    def with_all_for_testing(self) -> "SplitData":
+        """A copy whose test set also has the samples that the run has trained or validated on."""
+        other = copy.copy(self)
+        other.seen = SeenSamples(fitted=self.seen.fitted, is_own=self.seen.is_own)
+        vars(other).pop("splits", None)
+        return other
+
+    def describe(self) -> list[str]:
+        """Lines that show the user how the data was read."""
+        return []
+
+    def split_notes(self) -> list[str]:
+        return []
+
+    def describe_splits(self) -> list[str]:
+        """Lines that show how large each split is, and how it was drawn."""
+        assert self.pool
+        sizes = ", ".join(f"{name} {len(indices):,}" for name, indices in self.splits.items())
+        how = f"at random, stratified, by data.split_seed={self.split_seed}"
+        if self.pool.times is not None:
+            how = "by time, with the latest for testing"
+        if given := [
+            name
+            for name in ("val", "test")
+            if name in self.pool.given and not (self.folds and name == "val")
+        ]:
+            how = f"{' and '.join(given)} as given" + ("" if "val" in given else f", val {how}")
+        if self.folds:
+            how += f"; val is fold {self.fold} of {self.folds}"
+        if unused := len(self.pool.ids) - sum(map(len, self.splits.values())):
+            sizes += f", unused {unused:,}"
+        return [f"Split: {sizes}; {how}", *self.split_notes()]
 
     def loader(self, split: str) -> Any:
         raise NotImplementedError
@@ -213,6 +277,8 @@ class SplitData(LightningDataModule):
         else:
             val = unassigned.take(count("val_size", self.val_size, total), VALIDATED)
 
+        if pool.times is not None:
+            unassigned.keep_earlier_than(np.concatenate([val, test]))
         train = self.left_for_training = unassigned.order
         if self.train_size is not None:
             train = unassigned.take(count("train_size", self.train_size, len(train)), TRAINED)
@@ -248,6 +314,6 @@ def without_leaks(pool: Pool, splits: Splits, seen: SeenSamples) -> Splits:
     for name, role, verb in scored:
         kept[name] = splits[name][roles[splits[name]] <= role]
         if left_out := len(splits[name]) - len(kept[name]):
-            message = "%d of %d %s samples are left out of the score: the model has %s on copies"
+            message = "%d of %d %s samples are left out of the score: the model has %s on their copies or group"
             log.warning(message, left_out, len(splits[name]), name, verb)
     return kept

@@ -4,6 +4,8 @@ import hashlib
 import json
 import logging
 import math
+import re
+from pathlib import Path
 
 from losslab.config.overrides import parse_overrides, with_overrides
 from losslab.config.settings import DATA_PATHS, flatten
@@ -47,30 +49,53 @@ def main(arguments: list[str]) -> None:
     if not run.best.exists():
         raise Failure(f"{run.best} is missing")
     model, data = build.build_model(config, saved), build_data_for_run(config, run)
-    # On other files, all that the model has not seen is for testing.
-    other_files = overrides.keys() & {"data", *DATA_PATHS} and "data.test_size" not in overrides
+    names_files = overrides.keys() & {"data", *DATA_PATHS} and "data.test_size" not in overrides
+    with_seen = None  # The same data, if it has samples that the model has seen.
+    counts = {}
     if isinstance(data, SplitData):
         data.prepare_data()
-        if other_files and data.fingerprint != saved.fingerprint:
-            data.test_size = 1.0
+        if names_files and data.fingerprint != saved.fingerprint:
+            data.test_size = 1.0  # On other files, all that the model has not seen is for testing.
+            if data.pool:
+                with_seen = data.with_all_for_testing()
+                counts = {
+                    "test/samples": len(data.splits["test"]),
+                    "all/samples": len(with_seen.splits["test"]),
+                }
     info = build.describe_data(config, data, saved)
     check_same_data(run, data, info, overrides)
     check_same_split(run.config(), config, data)
     nothing = "has no test_step, or no test data that it has not trained or validated on"
-    require(can_test(config, model, data), f"{run.path} {nothing}")
+    require(can_test(config, model, with_seen or data), f"{run.path} {nothing}")
 
-    outputs = Outputs(len(info.classes or ()))
-    callbacks = [outputs, *configured_callbacks(config).values()]
+    outputs, metrics = Outputs(len(info.classes or ())), {}
     with speed_settings(model, config["flush_denormals"]):
-        metrics = Scorer(config, run, model, data).test(callbacks)
-    print(json.dumps({k: v if math.isfinite(v) else None for k, v in metrics.items()}, indent=2))
+        if info.has_test_set:
+            callbacks = [outputs, *configured_callbacks(config).values()]
+            metrics = Scorer(config, run, model, data).test(callbacks)
+        if with_seen and counts["all/samples"] > counts["test/samples"]:
+            log.info("The all/ scores include those samples, so they may be too good.")
+            on_all = Scorer(config, run, model, with_seen).test([])
+            metrics |= {
+                f"all/{re.sub('^test[/_]', '', name)}": each for name, each in on_all.items()
+            }
+    finite = {name: value if math.isfinite(value) else None for name, value in metrics.items()}
+    print(json.dumps(finite | counts, indent=2))
     if info.fingerprint == saved.fingerprint and overrides.keys() <= SAME_SCORE:
         warn_if_different(metrics, run.result().get("metrics", {}))
     if outputs.count:
         # Results on other data get names of their own.
         digest = hashlib.sha256(repr(flatten(config)).encode()).hexdigest()
         tag = f"-{digest[:6]}" if overrides else ""
-        save_mistakes(outputs, info, lambda name: run.path / name.replace(".", f"{tag}."))
+
+        def path_of(name: str) -> Path:
+            return run.path / name.replace(".", f"{tag}.")
+
+        save_mistakes(outputs, info, path_of)
+        if "columns" in (info.fitted or {}):
+            from losslab.tables.analysis import save_analysis
+
+            save_analysis(model, data, "test", path_of)
 
 
 def warn_if_different(metrics: dict[str, float], recorded: dict[str, float | None]) -> None:

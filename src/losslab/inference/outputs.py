@@ -59,7 +59,7 @@ class Outputs(Callback):
         if output is None:  # `test_step` did not call the module, which may have no `forward`.
             with suppress(NotImplementedError, RuntimeError, TypeError):
                 output, self.output = module(x), None
-        if not isinstance(output, Tensor) or not (part := self.score_batch(output.float(), y)):
+        if not isinstance(output, Tensor) or not (part := self.score_batch(widened(output), y)):
             return
         if isinstance(module, Supervised):
             part["loss"] = per_sample_losses(module, output, y)
@@ -92,7 +92,7 @@ class Outputs(Callback):
             return {"true": y, "predicted": predicted, "probability": probability, "loss": loss}
         is_like_target = output.numel() == y.numel() and output.dim() <= 2
         if not self.classes and is_like_target and y.is_floating_point():
-            output, y = output.reshape(len(y), -1), y.reshape(len(y), -1).float()
+            output, y = output.reshape(len(y), -1), y.reshape(len(y), -1).to(output)
             return {"true": y, "predicted": output, "loss": (output - y).square().mean(1)}
         return None
 
@@ -105,11 +105,16 @@ class Outputs(Callback):
         }
 
 
+def widened(output: Tensor) -> Tensor:
+    """The output in float32, unless it has more precision than that."""
+    return output if output.dtype == torch.float64 else output.float()
+
+
 def per_sample_losses(module: Supervised, output: Tensor, target: Tensor) -> Tensor:
     """The per-sample losses, from calling the module's `score` on one sample at a time."""
 
     def loss(one_output: Tensor, one_target: Tensor) -> Any:
-        scores = module.score(one_output[None].float(), one_target[None])
+        scores = module.score(widened(one_output[None]), one_target[None])
         return scores if isinstance(scores, Tensor) else scores["loss"]
 
     try:

@@ -2,13 +2,12 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 from losslab.console import printable
 from losslab.data.info import DataInfo
-from losslab.errors import Failure, require
+from losslab.errors import require
 from losslab.files.csv_output import csv_text
 from losslab.runs.folder import Run
 from losslab.verbs import parser_for
@@ -23,17 +22,14 @@ class ReadsFiles(Protocol):
 
 def main(arguments: list[str]) -> None:
     parser = parser_for("predict")
-    parser.add_argument("files", metavar="FILE", nargs="+", type=Path, help="image, folder or CSV")
+    parser.add_argument(
+        "files", metavar="FILE", nargs="+", type=Path, help="image, folder or table"
+    )
     options = parser.parse_args(arguments)
     run = Run.open(options.run)
     for path in options.files:
         require(path.exists(), f"{path} does not exist")
     config, info = run.config(), run.data_info()
-    # Opening a table reads it whole, so do that before torch takes its memory. If it fails, it
-    # is tried again below, so that any fault of the run itself is the one reported.
-    tables: list[Any] = []
-    with suppress(Failure):
-        tables = open_tables(options.files, info)
 
     import torch
 
@@ -45,18 +41,9 @@ def main(arguments: list[str]) -> None:
     if isinstance(model, ReadsFiles):
         texts = (f"{model.predict_file(path, info)}\n" for path in options.files)
     elif info.columns:
-        tables = tables or open_tables(options.files, info)
-        texts = map(csv_text, predict_rows(run, config, info, model, tables))
+        texts = map(csv_text, predict_rows(run, config, info, model, options.files))
     else:
         texts = map(csv_text, predict_images(run, config, info, model, options.files))
     with torch.inference_mode():
         for text in texts:
             sys.stdout.write(printable(text) if sys.stdout.isatty() else text)
-
-
-def open_tables(paths: list[Path], info: DataInfo) -> list[Any]:
-    if not info.columns:
-        return []
-    from losslab.tables.csv_input import open_with_columns  # imports pandas
-
-    return [open_with_columns(path, info.columns) for path in paths]

@@ -4,9 +4,8 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -18,9 +17,6 @@ from losslab.images.decoding import find_images, report_skipped
 from losslab.inference.logits import two_scores
 from losslab.inference.preprocessing import load_preprocessing
 from losslab.runs.folder import Run
-
-if TYPE_CHECKING:
-    from losslab.tables.csv_input import CsvFile
 
 VALUES_PER_BATCH = 200_000  # 255 small grey images, or a few large ones
 MIN_IMAGES_PER_BATCH = 16
@@ -53,8 +49,9 @@ def label_columns(output: Tensor, classes: list[str]) -> Columns:
 
 
 def number_columns(name: str, output: Tensor, targets: list[str] | None) -> Columns:
-    # Text, because a float32 that became a Python float would show digits that it never had.
-    columns = output.reshape(len(output), -1).float().numpy().T.astype(str).tolist()
+    # They become text here, because a float32 made into a Python float shows digits it never had.
+    exact = output if output.dtype == torch.float64 else output.float()
+    columns = exact.reshape(len(output), -1).numpy().T.astype(str).tolist()
     if len(columns) == 1:
         return {name: columns[0]}
     suffixes = targets if targets and len(targets) == len(columns) else range(len(columns))
@@ -86,55 +83,44 @@ def predict_images(
 
 
 def predict_rows(
-    run: Run, config: RunConfig, info: DataInfo, model: nn.Module, files: list["CsvFile"]
+    run: Run, config: RunConfig, info: DataInfo, model: nn.Module, paths: list[Path]
 ) -> Iterator[Rows]:
-    from losslab.tables.data import TableData  # imports pandas, which images do without
+    """A header, and then each row of the files with the model's outputs behind it."""
+    from losslab.tables.data import TableData  # This imports pandas, which images do without.
+    from losslab.tables.predict import read_rows
 
     data = load_preprocessing(run, config)
     require(
         data is not None,
-        "predict cannot know how this DataModule prepares a row for the model. Give it the method "
-        "`to_input(self, x)`, which turns a batch of raw rows into the model's input, or returns x",
+        "predict cannot know how this DataModule prepares a row for the model.\n  Give it a method "
+        "`to_input(self, x)` that turns a batch of raw rows into the model's input, or returns x",
     )
-    names = info.columns or []
-    # A table's other columns stay, as they tell which row is which.
-    same_headers = all(file.header == files[0].header for file in files)
-    shows_all = isinstance(data, TableData) and same_headers
+    names, is_ours = info.columns or [], isinstance(data, TableData)
+    tables = [read_rows(path, names, data.fitted if is_ours else {}) for path in paths]
+    # A table's other columns are printed too, as they tell which row is which.
+    shows_all = is_ours and len({tuple(each.name for each in cells) for cells, _, _ in tables}) == 1
     is_first = True
-    for file in files:
-        if isinstance(data, TableData):
-            data.read_as_in_training(file)
-        positions = [file.column(name) for name in names]
-        for frame in file.chunks():
-            cells = [frame[at] for at in positions]
-            if isinstance(data, TableData):
-                raw = data.raw_from_cells(file, cells)
-                inputs = (frame if shows_all else frame[positions]).to_numpy().T.tolist()
-            else:
-                numbers = np.stack([file.numbers(column) for column in cells], axis=1)
-                raw, inputs = torch.from_numpy(numbers).float(), numbers.T.tolist()
-
+    for path, (cells, inputs, raw) in zip(paths, tables, strict=True):
+        shown, start = cells if shows_all else inputs, 0
+        for chunks in zip(*(each.chunks for each in shown), strict=True):
+            texts = [chunk.split("\0") for chunk in chunks]
             outputs: Columns = {}
-            for start in range(0, len(raw), ROWS_PER_BATCH):
-                batch = raw[start : start + ROWS_PER_BATCH]
-                x = data.to_input(batch)
-                require_finite(file, frame.index[start:], x, names)
+            for batch in torch.from_numpy(raw[start : start + len(texts[0])]).split(ROWS_PER_BATCH):
+                x = data.to_input(batch if is_ours else batch.float())
+                if (is_bad := ~x.isfinite().reshape(len(x), -1).all(dim=1)).any():
+                    line = cells[0].lines[start + int(is_bad.nonzero()[0])]
+                    raise Failure(
+                        f"{path}, line {line}: each of {', '.join(names)} needs a finite number"
+                    )
                 for name, values in output_columns(model(x), info).items():
                     outputs.setdefault(name, []).extend(values)
-
-            rows: Rows = list(zip(*inputs, *outputs.values(), strict=True))
+                start += len(batch)
+            rows: Rows = list(zip(*texts, *outputs.values(), strict=True))
             if is_first:
-                shown = file.header if shows_all else names
-                header = [f"{name}_given" if name in outputs else name for name in shown]
-                rows.insert(0, [*header, *outputs])
+                header = [each.name for each in shown] if shows_all else names
+                rows.insert(
+                    0,
+                    [*(f"{name}_given" if name in outputs else name for name in header), *outputs],
+                )
             yield rows
             is_first = False
-    if is_first:
-        raise Failure(f"{files[0].path} has no rows")
-
-
-def require_finite(file: "CsvFile", lines: Any, x: Tensor, names: list[str]) -> None:
-    is_bad = ~x.isfinite().reshape(len(x), -1).all(dim=1)
-    if is_bad.any():
-        line = lines[int(is_bad.nonzero()[0])]
-        raise Failure(f"{file.path}, line {line}: each of {', '.join(names)} needs a finite number")

@@ -36,6 +36,7 @@ class Result(TypedDict, total=False):
     best_epoch: int | None
     best_step: int | None
     metrics: dict[str, Any]  # In the file, a number that is not finite is null.
+    baseline: dict[str, Any]
     findings: list[dict[str, str]]
     note: str | None
     error: str | None
@@ -48,6 +49,7 @@ class Run:
         self.config_file = self.path / "config.yaml"
         self.data_file = self.path / "data.json"
         self.seen_file = self.path / "samples.npz"
+        self.data_report = self.path / "data.txt"
         self.history_file = self.path / "history.csv"
         self.result_file = self.path / "result.json"
         self.chart = self.path / "loss.png"
@@ -73,7 +75,14 @@ class Run:
     def files(self) -> list[Path]:
         """The files that training has written here."""
         own = [self.config_file, self.data_file, self.seen_file, self.log]
-        own += [self.history_file, self.result_file, self.chart, self.best, self.last]
+        own += [
+            self.data_report,
+            self.history_file,
+            self.result_file,
+            self.chart,
+            self.best,
+            self.last,
+        ]
         return [path for path in own if path.exists()] + list(self.path.glob(EVENT_FILES))
 
     def discard(self) -> None:
@@ -120,8 +129,9 @@ class Run:
         return result
 
     def save_result(self, result: Result) -> None:
-        metrics = {k: v if math.isfinite(v) else None for k, v in result["metrics"].items()}
-        strict = {"format": FORMAT, **result, "metrics": metrics}
+        strict: dict[str, Any] = {"format": FORMAT, **result}
+        for key in strict.keys() & {"metrics", "baseline"}:
+            strict[key] = {k: v if math.isfinite(v) else None for k, v in strict[key].items()}
         write_text(self.result_file, json.dumps(strict, indent=2, allow_nan=False) + "\n")
 
     def history(self) -> list[Row]:

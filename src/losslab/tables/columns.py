@@ -1,149 +1,252 @@
-"""Infers the kind of each column in a table, and converts its cells to numbers."""
+"""Decides how a column is read, from all of its cells and from no other column.
 
+If exactly one reading fits every cell, it is taken. If two do, `TwoReadings` is raised, and the
+user chooses with `data.types`.
+"""
+
+import math
 import re
 import unicodedata
-from contextlib import suppress
-from typing import Any
+from collections import Counter
+from collections.abc import Callable
+from datetime import date, datetime, timedelta
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from losslab.curves.names import normalize_name
-from losslab.errors import Failure
-from losslab.tables.csv_input import CsvFile, is_empty
-from losslab.tables.numbers import Ambiguous, parse_number
+from losslab.errors import Failure, UsageError
+from losslab.tables.cells import (
+    CURRENCIES,
+    MISSING,
+    parse_date,
+    parse_number,
+    parse_time,
+    split_amount,
+)
+from losslab.tables.file import END, Cells
 
-# Plain data: "name", "kind" (number, date or category), and what `fit_column` adds
+# How a column is read, as plain data for data.json. "kind" is number, date, time or category. A
+# number may have "decimal" and "unit", a date "order" and "first_year", and a category "anycase"
+# and "skipna". Once it is fitted, encoding.py adds its scale or its levels.
 Column = dict[str, Any]
+Values = Any  # A float64 array with NaN for a missing cell, or a pandas Categorical.
 
-MOSTLY = 0.9  # A column with this fraction of numbers is numeric, and its other cells are errors.
-DISTINCT_TEXT = 0.5  # Text with more distinct values than this fraction of rows is an identifier.
-DISTINCT_IDS = 0.25  # This lower limit applies if the column is named like an ID.
-ROW_COUNT_SPREAD = 2  # Integers are row numbers if their range is under this times their count.
-FEW = 10  # A column with up to this many distinct values may well be categorical.
-JUDGED_CELLS = 1000  # This many cells are enough to infer a column's kind.
-JUDGED_DATES = 20  # Fewer dates are checked, because pandas parses them slowly.
-MAX_LEVELS = 250  # Only this many of a category's most common values are kept; others are unseen.
-NORMAL_10_TO_90 = 2.56  # standard deviations between these percentiles of a normal distribution
-QUANTITY = r"\W?-?\d[\d.,]*(\s*[^\d\s]{1,6}|:\d\d(:\d\d)?)"  # such as 70 kg or 12:30
-ID_NAME = re.compile(r"^$|(^|_)(id|uuid|guid|index|key|number|no|nr|row|rownames)$|^(id|unnamed:)_")
-CAMEL_ID = re.compile(r"[a-z](Id|ID)$")
-DAY_AND_MONTH = re.compile(r"(\d{1,2})[-/.](\d{1,2})[-/.](\d{4}|\d\d)\b")
-DATE = re.compile(
-    rf"\d{{4}}[-/.]\d\d?[-/.]\d|\d{{4}}-\d\d$|{DAY_AND_MONTH.pattern}"
-    r"|(\d\d?[- ])?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?[- ].*\d\d",
-    re.IGNORECASE,
+FEW = 10  # A column with up to this many different values may well be a category.
+MOSTLY = 0.9  # If this fraction of the different values are numbers, the others are mistakes.
+SAMPLE = 500
+NUMBER_FORMATS = {"1,234.5": ".", "1.234,5": ","}
+BOOLEANS = {"true": 1.0, "false": 0.0, "1": 1.0, "0": 0.0}
+TYPES_HELP = (
+    "number, number 1,234.5, number 1.234,5, date, date DMY (or MDY or YMD), date DMY 1930 (the "
+    "first year of the century), time, category, category anycase or category skipna"
 )
 
 
-def is_number(file: CsvFile, cell: str) -> bool:
+class Reading(NamedTuple):
+    column: Column
+    values: Values
+
+
+class TwoReadings(Failure):
+    """`options` has the entry of `data.types` for each reading, and what that makes of `cell`."""
+
+    def __init__(self, cells: Cells, cell: str, options: dict[str, str]) -> None:
+        super().__init__(f"{cells.where(cell)} could be {' or '.join(options.values())}")
+        self.options = options
+
+
+class BadCell(Failure):
+    """A cell does not fit its column's kind."""
+
+
+def parse_type(text: object) -> Column:
+    """An entry of `data.types`, such as "date DMY"."""
+    kind, *words = str(text).split() or [""]
+    column: Column = {"kind": kind}
+    for word in words:
+        if kind == "number" and word in NUMBER_FORMATS:
+            column["decimal"] = NUMBER_FORMATS[word]
+        elif kind == "date" and word.upper() in ("DMY", "MDY", "YMD"):
+            column["order"] = word.upper()
+        elif kind == "date" and re.fullmatch(r"[12]\d{3}", word):
+            column["first_year"] = int(word)
+        elif kind == "category" and word in ("anycase", "skipna"):
+            column[word] = True
+        else:
+            kind = ""
+    if kind not in ("number", "date", "time", "category"):
+        raise UsageError(f"data.types: {text!r} is none of: {TYPES_HELP}")
+    return column
+
+
+def type_text(column: Column) -> str:
+    """The entry of `data.types` that gives this reading."""
+    words = [text for text, mark in NUMBER_FORMATS.items() if mark == column.get("decimal")]
+    words += [str(column[key]) for key in ("order", "first_year") if key in column]
+    return " ".join([column["kind"], *words, *filter(column.get, ("anycase", "skipna"))])
+
+
+def value_text(column: Column, value: float) -> str:
+    if math.isnan(value):
+        return "missing"
+    if column["kind"] == "number":
+        return f"{value:.12g}"
+    moment = datetime(1970, 1, 1) + timedelta(seconds=round(value * 86400))
+    text = str(moment.time() if column["kind"] == "time" else moment)
+    return text.removesuffix(" 00:00:00").removesuffix(":00")
+
+
+def read_column(
+    cells: Cells, declared: Column | None = None, usual: Column | None = None
+) -> Reading:
+    """`declared` fixes the kind, and maybe the format. `usual` decides between two that fit."""
+    declared, usual = dict(declared or {}), ({"decimal": "."} if cells.has_floats else usual or {})
+    if declared.get("kind", "number") == "number" and declared.get("decimal") != ",":
+        if declared.get("unit") != "%" and (reading := plain_numbers(cells)):
+            return reading
+    codes, texts = cells.factorized()
+    known = [text for text in texts if text.casefold() not in MISSING]
+    kind = declared.get("kind") or kind_of(known)
+    if kind == "category":
+        return read_category(codes, texts, declared | {"kind": kind})
+    if kind == "number" and known and all(text.casefold() in BOOLEANS for text in known):
+        column, values = {"kind": kind}, [BOOLEANS[text.casefold()] for text in known]
+    else:
+        column, values = choose_format(cells, known, declared | {"kind": kind}, usual)
+    if kind == "number" and not declared and all(map(str.isdecimal, known)):
+        if max(map(len, known)) > 15:  # A float would lose the last digits of such a code.
+            return read_category(codes, texts, {"kind": "category"})
+        for code in (text for text in known if re.match(r"0\d", text)):
+            options = {"category": f"the code {code}", "number": f"the number {int(code)}"}
+            raise TwoReadings(cells, code, options)
+    by_text = dict(zip(known, values, strict=True))
+    numbers = np.array([by_text.get(text, np.nan) for text in texts], dtype=float)
+    return Reading(column, np.where(np.isfinite(numbers), numbers, np.nan)[codes])
+
+
+def plain_numbers(cells: Cells) -> Reading | None:
+    """A fast path for numbers as a program writes them. It returns None if there is any doubt."""
+    text = END + END.join(cells.chunks) + END
+    if text.encode(errors="replace").translate(None, b"0123456789.eE+-\0") or not re.search(
+        r"\d", text
+    ):
+        return None
+    if "." in text:  # One cell must show that the point does not separate thousands.
+        is_clear = cells.has_floats or bool(re.search(r"\.(?!\d{3}[\0.])|[\0-]0\.|\d{4}\.", text))
+    else:
+        is_clear = not re.search(r"\x000\d|\x00\d{16}", text)
+    if not is_clear:
+        return None
     try:
-        parse_number(cell, file.marks)
-    except ValueError as error:
-        return isinstance(error, Ambiguous)
-    return True
+        values = np.fromiter((float(each or "nan") for each in cells.texts()), float)
+    except ValueError:
+        return None
+    values[~np.isfinite(values)] = np.nan
+    return Reading({"kind": "number"} | ({"decimal": "."} if "." in text else {}), values)
 
 
-def kind_of_values(file: CsvFile, cells: pd.Series) -> str:
-    filled = cells[~is_empty(cells)]
-    # Each distinct value counts once, so that a frequent word for "missing" does not dominate.
-    some = filled.drop_duplicates() if filled.nunique() > FEW else filled
-    some = some.iloc[:: max(1, len(some) // JUDGED_CELLS)]
-    if len(some) and np.mean([is_number(file, cell) for cell in some]) >= MOSTLY:
-        # A few words among few numbers, as in 1, 2, 3 and "more", are levels.
-        few = filled.nunique() <= FEW and not all(is_number(file, cell) for cell in filled.unique())
-        return "category" if few else "number"
-    if len(some) and np.mean([bool(DATE.match(cell)) for cell in some]) >= MOSTLY:
-        with suppress(ValueError):
-            pd.to_datetime(some.iloc[:JUDGED_DATES], format="mixed", utc=True)
-            return "date"
+def kind_of(texts: list[str]) -> str:
+    """The kind of a column that has these different values, none of which means "missing"."""
+    sample = texts[:: max(1, len(texts) // SAMPLE)]
+    if texts and all(text.casefold() in BOOLEANS for text in texts):
+        return "number"
+    for kind in ("number", "date", "time"):
+        parsers = [parser(each) for each in formats({"kind": kind}, sample)]
+        fitting = sum(any(parse(text) is not None for parse in parsers) for text in sample)
+        # A word among a few numbers, as in 1, 2, 3 and "more", makes them all levels.
+        if fitting and fitting >= len(sample) * (MOSTLY if len(texts) > FEW else 1):
+            return kind
     return "category"
 
 
-def kind_of(file: CsvFile, cells: pd.Series) -> str:
-    """The column's kind: number, date, category, or the unused kinds constant and identifier."""
-    empty, name = is_empty(cells), file.header[cells.name]
-    distinct = cells[~empty].nunique()
-    if distinct + empty.any() <= 1:
-        return "constant"
-    kind, distinct_fraction = kind_of_values(file, cells), distinct / len(cells)
-    named_as_id = ID_NAME.search(normalize_name(name)) or CAMEL_ID.search(name)
-    if kind == "category" and distinct > FEW:
-        if named_as_id and distinct_fraction > DISTINCT_IDS:
-            return "identifier"
-        if distinct_fraction > DISTINCT_TEXT:
-            # Values such as "70 kg" count as numbers, so that parsing them gives a useful error.
-            quantities = cells[~empty].iloc[:JUDGED_CELLS].str.fullmatch(QUANTITY)
-            return "number" if quantities.mean() >= MOSTLY else "identifier"
-    if kind == "number" and (np.nan_to_num(values := file.numbers(cells)) % 1 == 0).all():
-        spread = np.nanmax(values) - np.nanmin(values)
-        dense = distinct_fraction > MOSTLY and spread < ROW_COUNT_SPREAD * distinct
-        has_other_inputs = len(file.header) > 2
-        counts_rows = dense and distinct > FEW and has_other_inputs
-        # An index may be a measure, as of air quality, so more of its values must differ.
-        id_fraction = MOSTLY if "index" in name.lower() else DISTINCT_IDS
-        if counts_rows or (named_as_id and distinct_fraction > id_fraction):
-            return "identifier"
-        if named_as_id and name.lower().endswith("id"):  # a shop's number, say, has no order
-            return "category"
-    return kind
+def formats(declared: Column, texts: list[str]) -> list[Column]:
+    """Every format of the declared kind that agrees with what else is declared."""
+    options: list[Column] = [{}]
+    if declared["kind"] == "number":
+        amounts = filter(None, map(split_amount, texts[:: max(1, len(texts) // SAMPLE)]))
+        units = Counter(unit for _, unit in amounts)
+        usual = (
+            each
+            for each, n in units.most_common()
+            if each and (each in CURRENCIES or 2 * n >= units.total())
+        )
+        options = [{"decimal": mark, "unit": unit} for unit in [next(usual, "")] for mark in ".,"]
+    elif declared["kind"] == "date":
+        centuries = (date.today().year - 99, 2000)
+        options = [{"order": o, "first_year": y} for o in ("DMY", "MDY", "YMD") for y in centuries]
+    merged = [option | declared for option in options]
+    return [each for index, each in enumerate(merged) if each not in merged[:index]]
 
 
-def plain_text(cell: str) -> str:
-    """The cell in a canonical form: lower case, with normalised accents, and 3.0 written as 3."""
-    return re.sub(r"^(\d+)[.,]0$", r"\1", unicodedata.normalize("NFC", cell).casefold())
+def parser(column: Column) -> Callable[[str], float | None]:
+    if column["kind"] == "number":
+        return partial(parse_number, decimal=column["decimal"], unit=column["unit"])
+    if column["kind"] == "date":
+        return partial(parse_date, order=column["order"], first_year=column["first_year"])
+    return parse_time
 
 
-def days(file: CsvFile, cells: pd.Series, column: Column) -> np.ndarray:
-    """The dates as days since 1970. Stores the day/month order in `column` for later files."""
-    codes, values = pd.factorize(cells.mask(is_empty(cells)))
-    unclear = [match for value in values if (match := DAY_AND_MONTH.match(value))]
-    day_first = column.get("day_first")
-    # A number above 12 is no month, so its date shows which comes first.
-    pairs = ((int(match[1]), int(match[2])) for match in unclear)
-    if shown := {first > 12 for first, second in pairs if max(first, second) > 12}:
-        day_first = any(shown)
-        column.setdefault("day_first", day_first)
-    if len(shown) > 1 or (unclear and day_first is None):
-        problem = "could have the day or the month first; write dates as YYYY-MM-DD"
-        raise Failure(f"{file.where(cells, unclear[0].string)} {problem}")
-    if day_first:  # swapped here, as pandas's `dayfirst` would turn a YYYY-MM-DD round too
-        texts = [re.sub(f"^{DAY_AND_MONTH.pattern}", r"\2/\1/\3", value) for value in values]
-    else:
-        texts = [re.sub(r"^([a-zA-Z]{3})-(\d\d)$", r"1-\1-\2", value) for value in values]  # Jan-21
-    series = pd.Series(texts, dtype=object)
-    dates = pd.to_datetime(series, format="mixed", errors="coerce", utc=True)
-    if len(unread := values[dates.isna().to_numpy()]):
-        raise Failure(f"{file.where(cells, unread[0])} is not a date")
-    seconds = dates.dt.tz_localize(None).to_numpy().astype("datetime64[s]").astype(float)
-    return np.append(seconds / (24 * 3600), np.nan)[codes]  # an empty cell's code is -1
+def choose_format(cells: Cells, texts: list[str], declared: Column, usual: Column) -> Reading:
+    """The one format that fits all `texts`, and their values under it."""
+    fitting, longest = [], 0
+    for column in formats(declared, texts):
+        values = []
+        for value in map(parser(column), texts):
+            if value is None:
+                break
+            values.append(value)
+        longest = max(longest, len(values))
+        if len(values) == len(texts):
+            fitting.append(Reading(column, values))
+    if not fitting:
+        like = " like the cells above it" if longest else ""
+        raise BadCell(f"{cells.where(texts[longest])} is not a {declared['kind']}{like}")
+
+    for key in ("decimal", "order", "first_year"):
+        fitting = [each for each in fitting if each.column.get(key) == usual.get(key)] or fitting
+    first = fitting[0]
+    for other in (each for each in fitting if each.values != first.values):
+        index = next(i for i, value in enumerate(other.values) if value != first.values[i])
+        options = {}
+        for position, each in enumerate(fitting):
+            if all(each.values != earlier.values for earlier in fitting[:position]):
+                options[type_text(each.column)] = value_text(each.column, each.values[index])
+        raise TwoReadings(cells, texts[index], options)
+    # Where several formats give the same values, the cells have not shown which is the file's own.
+    shown = {k: v for k, v in first.column.items() if v and all(r.column[k] == v for r in fitting)}
+    return Reading(shown, first.values)
 
 
-def values_of(file: CsvFile, cells: pd.Series, column: Column) -> np.ndarray:
-    """The cells as numbers (NaN if empty), or as text ("" if empty) for a category."""
-    if column["kind"] == "category":
-        codes, values = pd.factorize(cells.mask(is_empty(cells), ""))
-        return np.array([*map(plain_text, values)], object)[codes]
-    numbers = days(file, cells, column) if column["kind"] == "date" else file.numbers(cells)
-    return np.where(np.isfinite(numbers), numbers, np.nan)
+def read_category(codes: np.ndarray, texts: list[str], column: Column) -> Reading:
+    """The cells as they are typed, unless the column says `anycase` or `skipna`."""
+    levels = [unicodedata.normalize("NFC", text) for text in texts]
+    if column.get("skipna"):
+        levels = ["" if text.casefold() in MISSING else text for text in levels]
+    if column.get("anycase"):  # Each level takes its commonest spelling, or that of the run.
+        order = np.argsort(-np.bincount(codes), kind="stable")
+        spellings = [*column.get("levels", ()), *(levels[index] for index in order)]
+        first = {text.casefold(): text for text in reversed(spellings)}
+        levels = [first[text.casefold()] for text in levels]
+    new_codes, distinct = pd.factorize(np.array(levels, dtype=object))
+    format_keys: Column = {
+        key: column[key] for key in ("kind", "anycase", "skipna") if key in column
+    }
+    return Reading(format_keys, pd.Categorical.from_codes(new_codes[codes], distinct))
 
 
-def fit_column(column: Column, values: np.ndarray) -> Column:
-    """The column with its levels, or its centre and scale, fitted to the training rows."""
-    if column["kind"] == "category":
-        counts = pd.Series(values).value_counts().sort_index()  # so that ties go by name
-        commonest = counts.sort_values(ascending=False, kind="stable").index[:MAX_LEVELS]
-        return column | {"levels": commonest.tolist()}
-    known = values[~np.isnan(values)]
-    low, centre, high = np.percentile(known, [10, 50, 90]) if len(known) else (0, 0, 0)
-    # This equals the standard deviation for normal data, but is robust to outliers.
-    scale = (high - low) / NORMAL_10_TO_90
-    if not scale and len(known):  # most values are the same
-        scale = known.std()
-    has_gaps = len(known) < len(values)
-    return column | {"centre": float(centre), "scale": float(scale or 1), "has_gaps": has_gaps}
+def read_as_trained(cells: Cells, column: Column, declared: Column, trust_mark: bool) -> Values:
+    """A column that a run was trained on, from any file.
 
-
-def raw_numbers(column: Column, values: np.ndarray) -> np.ndarray:
-    """The values as numbers. A category becomes its index among the levels, or -1 if unseen."""
-    return pd.Index(column["levels"]).get_indexer(values) if "levels" in column else values
+    What these cells show of their format comes first. Where they show nothing, training's format
+    applies, but its decimal mark only if `trust_mark`: a file in another style may have another.
+    """
+    fixed: Column = {
+        key: column[key] for key in ("kind", "anycase", "skipna", "levels") if key in column
+    }
+    if column["kind"] == "number":
+        fixed["unit"] = column.get("unit", "")
+    usual = {key: value for key, value in column.items() if trust_mark or key != "decimal"}
+    own_format = declared if declared.get("kind") == column["kind"] else {}
+    return read_column(cells, own_format | fixed, usual).values

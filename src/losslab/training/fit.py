@@ -12,12 +12,14 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from pytorch_lightning.utilities.model_helpers import is_overridden
 
 from losslab.callbacks import Checkpoints
+from losslab.callbacks.baseline import Baseline
 from losslab.config import RunConfig
 from losslab.data.info import DataInfo
 from losslab.errors import Failure, UsageError, require
 from losslab.lightning_patches import install_patches
 from losslab.lightning_patches.sharded import is_sharded
 from losslab.lightning_patches.typed import callbacks_of, typed_trainer
+from losslab.models import Classifier, Regressor
 from losslab.models.supervised import Supervised
 from losslab.process.environment import environment
 from losslab.process.launch import other_ranks
@@ -51,6 +53,9 @@ def fit(
     model = build.build_model(config, info)
 
     callbacks = [PrepareFit(config, run, model), OptimizerCheck(config, overrides), *callbacks]
+    baseline = Baseline(has_classes=isinstance(model, Classifier))
+    if isinstance(model, Classifier | Regressor):
+        callbacks.append(baseline)
     trainer = build_trainer(config, run, callbacks)
     install_patches(trainer)
     check_ranks(trainer, model, info, is_rank_zero=outcome is not None)
@@ -86,7 +91,8 @@ def fit(
             metrics = scorer.validate()
         if config["test"] and can_test(config, model, data):
             metrics |= scorer.test(typed_trainer(trainer).callbacks)
-    return FitResult(metrics, checkpoints.ran_out_of_time)
+        baseline_scores = baseline.scores(trainer, model)
+    return FitResult(metrics, baseline_scores, checkpoints.ran_out_of_time)
 
 
 def check_ranks(

@@ -32,6 +32,7 @@ PACKAGES = ("torch", "pytorch-lightning", "hydra-core")
 
 class FitResult(NamedTuple):
     metrics: Row  # Those that were measured on best.ckpt after the fit.
+    baseline: Row
     ran_out_of_time: bool
 
 
@@ -60,7 +61,7 @@ class Outcome:
         if fitted.ran_out_of_time:
             log.info("Out of time. To go on: %s", resume_command(self.run.path))
         status = "interrupted" if fitted.ran_out_of_time else "finished"
-        self.announce(self.save(status, metrics=fitted.metrics))
+        self.announce(self.save(status, fitted=fitted))
 
     @contextmanager
     def recording_errors(self) -> Iterator[None]:
@@ -82,7 +83,7 @@ class Outcome:
                 raise
 
     def save(
-        self, status: str, error: BaseException | None = None, metrics: Row | None = None
+        self, status: str, error: BaseException | None = None, fitted: FitResult | None = None
     ) -> Result:
         rows = self.run.history()
         best = Monitor(**self.config["monitor"]).best(rows) if rows else None
@@ -90,7 +91,8 @@ class Outcome:
             status=status,
             best_epoch=int(best["epoch"]) if best else None,
             best_step=int(best["step"]) if best else None,
-            metrics=metrics_of(best) | (metrics or {}),
+            metrics=metrics_of(best) | (fitted.metrics if fitted else {}),
+            baseline=fitted.baseline if fitted else {},
             findings=[asdict(finding) for finding in diagnose(rows, self.axis)],
             note=too_short(rows, self.axis),
             error=describe(error) if error and status in ("failed", "diverged") else None,
@@ -133,6 +135,12 @@ def summary(run: Run, result: Result, axis: Axis) -> str:
     if result["best_epoch"] is not None:
         lines[0] += f", best {axis} {result['best_epoch' if axis == 'epoch' else 'best_step']}"
         lines.append("  ".join(f"{name} {value:.4g}" for name, value in result["metrics"].items()))
+    if baseline := {k: v for k, v in result["baseline"].items() if not k.startswith("train")}:
+        guess = (
+            "the commonest class" if any(name.endswith("acc") for name in baseline) else "the mean"
+        )
+        scores = "  ".join(f"{name} {value:.4g}" for name, value in baseline.items())
+        lines.append(f"baseline, always {guess}: {scores}")
     for finding in result["findings"]:
         evidence, suggestion = Finding(**finding).text("\n").split("\n", 1)
         lines += textwrap.wrap(evidence, 98, subsequent_indent="  ")

@@ -11,7 +11,9 @@ from torch.nn.parameter import is_lazy
 
 from losslab.config import RunConfig
 from losslab.data.info import DataInfo
+from losslab.data.splits import SplitData
 from losslab.errors import Failure, UsageError
+from losslab.files.atomic import write_text
 from losslab.lightning_patches.sharded import is_sharded, restore_callbacks_early
 from losslab.lightning_patches.typed import typed_trainer
 from losslab.process.random_state import seed_all
@@ -28,6 +30,7 @@ from losslab.training.weights import (
 )
 
 log = logging.getLogger(__name__)
+MAX_LINES_SHOWN = 40
 
 
 class PrepareFit(Callback):
@@ -68,7 +71,22 @@ class PrepareFit(Callback):
         if trainer.is_global_zero:
             self.run.save_data_info(DataInfo.of(data))
             save_seen_samples(self.config, self.run, data)
+            if isinstance(data, SplitData) and data.pool and not self.is_resuming:
+                self.show_data(data)
             self.announce(trainer, module)
+
+    def show_data(self, data: SplitData) -> None:
+        """Prints how the data was read and split, and keeps all of it in data.txt."""
+        lines, splits = data.describe(), data.describe_splits()
+        write_text(self.run.data_report, "\n".join([*lines, *splits, ""]))
+        if len(lines) > MAX_LINES_SHOWN:
+            hidden = len(lines) - MAX_LINES_SHOWN // 2
+            lines = [
+                *lines[: MAX_LINES_SHOWN // 2],
+                f"... and {hidden:,} more, all in the run's data.txt",
+            ]
+        is_later_job = self.run.event_folder() != self.run.path and self.run.path.name != "0"
+        log.log(logging.DEBUG if is_later_job else logging.INFO, "%s", "\n".join([*lines, *splits]))
 
     def announce(self, trainer: Trainer, module: LightningModule) -> None:
         size = sum(each.numel() for each in module.parameters() if not is_lazy(each))

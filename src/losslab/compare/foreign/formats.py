@@ -10,10 +10,11 @@ import numpy as np
 import pandas as pd
 
 from losslab.compare.foreign.columns import EPOCH, STEP, is_relevant
+from losslab.compare.foreign.csv_log import CsvLog, is_empty
 from losslab.compare.foreign.sources import EVENTS, STAGE_WORDS, parse_download_name
 from losslab.curves.names import normalize_name, words
 from losslab.errors import Failure
-from losslab.tables.csv_input import CsvFile, check_size, is_empty
+from losslab.tables.file import NoHeader, check_size
 
 # A log has a column for each logged name. A gap is None, because NaN may be a logged value.
 Log: TypeAlias = pd.DataFrame
@@ -57,14 +58,13 @@ def read_csv(path: Path, named: list[str]) -> Log:
             normalize_name, named
         )
 
-    def is_header(cells: set[str]) -> bool:
-        return any(
-            "loss" in cell or cell in (*map(normalize_name, named), "value") for cell in cells
-        )
-
-    needed = "a loss column; name the columns with --train-column and --val-column"
-    file = CsvFile(path, is_header, needed)
-    frame = without_totals(file, file.read())
+    file = CsvLog(path)
+    try:
+        file.find_header(parts=["loss", "value", *map(normalize_name, named)])
+    except NoHeader:
+        advice = "name the columns with --train-column and --val-column"
+        raise Failure(f"{path}: found no header row with a loss column; {advice}") from None
+    frame = without_totals(file, file.frame)
 
     def cells(index: int) -> np.ndarray:
         return np.where(is_empty(frame[index]), NOTHING, file.numbers(frame[index]))
@@ -89,7 +89,7 @@ def read_csv(path: Path, named: list[str]) -> Log:
     return log
 
 
-def without_totals(file: CsvFile, frame: pd.DataFrame) -> pd.DataFrame:
+def without_totals(file: CsvLog, frame: pd.DataFrame) -> pd.DataFrame:
     """The table without the rows of totals and notes that people add to a spreadsheet."""
     if (epoch := file.column(*EPOCH)) is not None:
         frame = frame[frame[epoch].str.match(r"\d|$").astype(bool)]
@@ -98,7 +98,7 @@ def without_totals(file: CsvFile, frame: pd.DataFrame) -> pd.DataFrame:
     return frame[~labels.str.match(r"(?i)(total|sum|mean|average)\b").astype(bool)]
 
 
-def run_names(file: CsvFile, frame: pd.DataFrame) -> list[str]:
+def run_names(file: CsvLog, frame: pd.DataFrame) -> list[str]:
     """Each row's run name, such as "model=cnn seed=1", or [] if no column tells runs apart."""
     indices = [index for name in RUN_COLUMNS if (index := file.column(name)) is not None]
     parts = [
@@ -199,8 +199,9 @@ def read_download(path: Path) -> Iterator[Series]:
             raise Failure(f"{path} is not a list of [wall time, step, value]") from None
         yield name, points
     else:
-        file = CsvFile(path, {"step", "value"}.issubset, "Step and Value")
-        frame = file.read()
+        file = CsvLog(path)
+        file.find_header(["Step", "Value"])
+        frame = file.frame
         steps = file.numbers(frame[file.column("step")]).tolist()
         values = file.numbers(frame[file.column("value")]).tolist()
         yield name, list(zip(steps, values, strict=True))
