@@ -62,7 +62,7 @@ def test_a_released_sweep_runs_its_missing_job(cli):
     write_table()
     released(
         "0.3.0",
-        f"train -m {TABLE} data.target=price trainer.max_epochs=2 seed=0,1 hydra.sweep.dir=sweep",
+        f"train -m {TABLE} data.target=price data.ignore=[town,day,dear] trainer.max_epochs=2 seed=0,1 hydra.sweep.dir=sweep",
     )
     Path("sweep/1").rename("as_released")
     cli("resume sweep")

@@ -55,7 +55,7 @@ def test_the_reading_is_shown_before_training_and_kept(train):
     assert shown in run.output.err.partition("parameters, on")[0]
     found = {line.split()[0]: line.split()[1:3] for line in shown.splitlines()}
     assert [found[name] for name in ("id", "size", "town", "day", "unit")] == [
-        ["identifier", "number"],
+        ["identifier", "category"],
         ["input", "number"],
         ["input", "category"],
         ["input", "date"],
@@ -230,7 +230,9 @@ def test_spellings_of_a_class_can_be_joined_and_a_total_is_no_row():
 def test_predict_reads_a_point_as_the_training_file_did(cli, train):
     frame().to_csv("t.csv", index=False, sep=";", decimal=",")
     train(f"{TABLE} data.target=dear")
-    Path("new.csv").write_text("size;town;day;owner;price\n1;Bern;;1;80.000\n1;Bern;;1;80000\n")
+    Path("new.csv").write_text(
+        "size;town;day;owner;price\n1;Bern;2021-01-01;1;80.000\n1;Bern;2021-01-01;1;80000\n"
+    )
     first, second = rows_of(cli("predict run new.csv").out)
     assert first["probability"] == second["probability"]
 
@@ -261,7 +263,7 @@ def test_a_file_with_no_header_trains_and_predicts_with_one_override(cli, train)
     assert "data.header=false" in train(f"{TABLE} data.target=3", status=2).output.err
     assert "400 rows" in train(f"{TABLE} data.target=3 data.header=false").output.err
     Path("new.csv").write_text(
-        "".join(line.rpartition(";")[0] + "\n" for line in Path("t.csv").open())
+        "".join(line.rpartition(";")[0] + "\n" for line in Path("t.csv").read_text().splitlines())
     )
     with_target, without = (
         rows_of(cli(f"predict run {name}").out) for name in ("t.csv", "new.csv")

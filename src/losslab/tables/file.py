@@ -192,16 +192,20 @@ class TableFile:
         """Whether half its names are numbers or are values in their column, or data lies above it."""
         below = [cells for line, cells in self.tops[self.separator] if line > self.header_line]
         rows = [cells for cells in below if cells != self.header]
-        like_data = sum(
-            bool(NUMERIC.fullmatch(name)) or any(row[at : at + 1] == [name] for row in rows)
-            for at, name in enumerate(self.header)
-            if name
-        )
+        names = {index: name for index, name in enumerate(self.header) if name}
+        numbers = {index for index, name in names.items() if NUMERIC.fullmatch(name)}
+        repeated = {
+            at for at, name in names.items() if any(row[at : at + 1] == [name] for row in rows)
+        }
         has_data_above = any(
             filled(cells) == len(self.header) > 2 and any(map(NUMERIC.fullmatch, cells))
             for _, cells in self.titles
         )
-        return has_data_above or 2 * like_data >= filled(self.header)
+        return (
+            has_data_above
+            or 2 * len(numbers) >= len(names)
+            or 2 * len(numbers | repeated) > len(names)
+        )
 
     def column(self, *names: str) -> int | None:
         """The index of the first of these names that the header has, in any letter case."""
