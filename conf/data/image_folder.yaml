@@ -1,5 +1,7 @@
 _target_: losslab.images.folder.ImageFolderData
 root: ???  # has one folder per class, either directly or inside train/, val/ and test/
+folders: null  # null reads the layout; or classes; or each split's folder, as {train: a, test: b}
+near_copies: true  # re-saved and resized copies stay in one split; false joins only identical ones
 size: 64
 crop: false  # true crops each image to its central square; false stretches it to a square
 channels: 3

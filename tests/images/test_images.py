@@ -12,8 +12,10 @@ from PIL import Image
 from torch.utils.data import DataLoader, TensorDataset
 
 from losslab.data.batches import FullBatch, Samples, batches
+from losslab.data.seen import SeenSamples
 from losslab.data.splits import stratified_order
 from losslab.errors import UsageError
+from losslab.images.data import ImageData
 from losslab.images.decoding import open_image, survey, to_pixels
 from losslab.images.folder import ImageFolderData
 
@@ -175,15 +177,70 @@ def test_an_unreadable_image_is_named_in_one_line(train, tmp_path):
     assert "dark/3.png" in error.splitlines()[-1] and "Traceback" not in error
 
 
-def test_twelve_bit_colour_keeps_its_levels(tmp_path):
-    values = np.random.default_rng(0).integers(0, 4096, (9, 9, 3)).astype(">u2")
+def test_every_truncated_test_image_is_named_before_training(train):
+    make_images(Path("images/train"))
+    make_images(Path("images/test"), seed=1)
+    for path in (Path("images/test/dark/cut.jpg"), Path("images/test/light/cut.png")):
+        Image.effect_noise((300, 300), 50).save(path)
+        path.write_bytes(path.read_bytes()[:-2000])
+    run = train("data=image_folder data.root=images", status=1)
+    assert "dark/cut.jpg" in run.output.err and "light/cut.png" in run.output.err
+    assert not run.history()
+
+
+def test_predict_goes_on_after_a_corrupt_file(cli, train):
+    make_images(Path("images"))
+    train("data=image_folder data.root=images data.num_workers=0 trainer.max_epochs=1")
+    Path("images/dark/0.png").write_bytes(b"not an image")
+    output = cli("predict run images", status=1)
+    assert output.out.startswith("file,") and len(output.out.splitlines()) == 1 + 19
+    assert "dark/0.png" in output.err and "1 of 20 images" in output.err
+
+
+def readers(levels=None):
+    """The `read` of a new run, and that of a run of 0.3.0, whose `fitted` has only the levels."""
+    new, old = ImageFolderData("unused", size=9), ImageFolderData("unused", size=9)
+    new.use_seen(SeenSamples(fitted={"levels": levels, "decoding": 2}, is_own=True))
+    old.use_seen(SeenSamples(fitted={"levels": levels}, is_own=True))
+    return new.read, old.read
+
+
+@pytest.mark.parametrize(("ink", "background"), [(255, 0), (0, 255)])
+def test_a_drawing_on_transparent_stays_visible(ink, background):
+    image = Image.new("LA", (9, 9), (ink, 0))
+    image.putpixel((4, 4), (ink, 255))
+    image.save("a.png")
+    new, old = readers()
+    for read in (new, ImageData(size=9).read):
+        assert read("a.png")[0, 4, 3:5].tolist() == [background, ink]
+    assert old("a.png")[0, 4, 3:5].tolist() == [255, ink]
+
+
+@pytest.mark.parametrize("opaque", [4095, 65535])
+def test_twelve_bit_colour_with_alpha_is_not_blanked(opaque):
+    values = np.full((9, 9, 4), [1638, 1638, 1638, opaque], ">u2")  # 40% of 4095
+    values[0, 0, 3] = 0
+    save_deep_png(values)
+    new, old = readers([0, 4095])
+    assert new("deep.png")[0, 0, :2].tolist() == [255, 102]
+    assert survey("deep.png").ends == [1638, 1638]
+    assert old("deep.png")[0, 0, 1] == (1638 >> 8 if opaque == 65535 else 240)
+
+
+def save_deep_png(values):
+    colour_type = {3: 2, 4: 6}[values.shape[2]]  # RGB or RGBA
     chunks = [
-        b"IHDR" + struct.pack(">IIBBBBB", 9, 9, 16, 2, 0, 0, 0),  # 16 bits, RGB
+        b"IHDR" + struct.pack(">IIBBBBB", 9, 9, 16, colour_type, 0, 0, 0),
         b"IDAT" + zlib.compress(b"".join(b"\0" + row.tobytes() for row in values)),
         b"IEND",
     ]
     framed = (struct.pack(">I", len(c) - 4) + c + struct.pack(">I", zlib.crc32(c)) for c in chunks)
-    (tmp_path / "deep.png").write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(framed))
-    assert survey("deep.png")[1] == pytest.approx(np.percentile(values, [0.1, 99.9]))
+    Path("deep.png").write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(framed))
+
+
+def test_twelve_bit_colour_keeps_its_levels():
+    values = np.random.default_rng(0).integers(0, 4096, (9, 9, 3)).astype(">u2")
+    save_deep_png(values)
+    assert survey("deep.png").ends == pytest.approx(np.percentile(values, [0.1, 99.9]))
     image = open_image("deep.png", 9, [0, 4095])
     assert np.array_equal(image, (values.astype(float) * (255 / 4095)).round())

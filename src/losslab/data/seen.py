@@ -10,6 +10,7 @@ import numpy as np
 # How much a model has had to do with a sample. Over a run and its successors, this only ever rises.
 NEW, TESTED, VALIDATED, TRAINED = range(4)
 no_ids = partial(np.zeros, 0, np.uint64)
+Thumbnails = dict[int, np.ndarray]  # By id, in the order in which the images were first seen.
 
 
 def content_id(content: bytes) -> int:
@@ -30,6 +31,7 @@ class SeenSamples:
     test: np.ndarray = field(default_factory=no_ids)
     fitted: dict[str, Any] | None = None  # The preprocessing that the weights were trained with.
     is_own: bool = False  # Whether this run has saved it. If not, it comes from `init_from`.
+    thumbnails: Thumbnails = field(default_factory=dict)  # They identify resized copies of images.
 
     def roles(self, ids: np.ndarray) -> np.ndarray:
         """For each id, the highest of NEW, TESTED, VALIDATED and TRAINED that applies."""
@@ -39,4 +41,5 @@ class SeenSamples:
     def merged(self, other: "SeenSamples") -> "SeenSamples":
         pairs = ((self.train, other.train), (self.val, other.val), (self.test, other.test))
         train, val, test = (np.union1d(*pair) for pair in pairs)
-        return SeenSamples(train, val, test, other.fitted, other.is_own)
+        thumbnails = self.thumbnails | other.thumbnails
+        return SeenSamples(train, val, test, other.fitted, other.is_own, thumbnails)

@@ -3,24 +3,28 @@
 import copy
 import math
 import os
+import textwrap
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from losslab.data.batches import START_METHOD, Samples, batches
+from losslab.data.info import DataInfo
 from losslab.data.splits import SplitData
 from losslab.errors import require
-from losslab.images.decoding import open_image, to_pixels
+from losslab.images.decoding import DECODING, open_image, to_pixels
 
 MAX_WORKERS = 16
 
 
 class ImageData(SplitData):
-    """A subclass gives `classes` and `samples`."""
+    """The base class of image data. A subclass defines `classes` and `samples`."""
 
     def __init__(
         self,
@@ -41,15 +45,40 @@ class ImageData(SplitData):
         self.batch_size, self.num_workers, self.augment = batch_size, num_workers, augment
 
     def __getstate__(self) -> dict[str, Any]:
-        """For loader workers that are not forked. A running Trainer cannot be pickled."""
+        """Leaves out the Trainer, which cannot be pickled for loader workers that are spawned."""
         return vars(self) | {"trainer": None}
 
     def samples(self, split: str) -> Samples:
         raise NotImplementedError
 
+    @property
+    def decoding(self) -> int:
+        """The version of the decoding rules. A run keeps the one that it was trained with."""
+        return (self.seen.fitted or {}).get("decoding", 1) if self.seen.is_own else DECODING
+
+    def losslab_info(self) -> DataInfo:
+        return replace(super().losslab_info(), fitted={"decoding": self.decoding})
+
+    def describe(self) -> list[str]:
+        """Lines that say how the data was read. The last ones are the classes, one to a line."""
+        if not (pool := self.pool):
+            return []
+        shape = f"{self.size} x {self.size} px, {'grey' if self.channels == 1 else 'RGB'}"
+        copies = len(pool.ids) - len(np.unique(pool.ids))
+        summary = f"{len(pool.ids):,} images, read as {shape}; copies of another image: {copies:,}"
+        lines = [part for line in (*self.origin(), summary) for part in textwrap.wrap(line, 100)]
+        classes = DataInfo.from_attributes(self).classes or []
+        counts = np.bincount(pool.labels, minlength=len(classes))
+        return lines + [f"  {name!s:.80}: {counts[at]:,}" for at, name in enumerate(classes)]
+
+    def origin(self) -> list[str]:
+        """The first lines of `describe`, which say where the images come from."""
+        return []
+
     def read(self, path: str) -> Tensor:
         """An image file as uint8 pixels, for `to_input`."""
-        return to_pixels(open_image(path, self.size), self.size, self.channels)
+        image = open_image(path, self.size, decoding=self.decoding)
+        return to_pixels(image, self.size, self.channels, decoding=self.decoding)
 
     def to_input(self, pixels: Tensor) -> Tensor:
         """A batch of uint8 images as the model takes it, in training and in `predict`."""
@@ -67,7 +96,7 @@ class ImageData(SplitData):
     def workers_for(self, samples: Samples) -> int:
         if self.num_workers is not None:
             return self.num_workers
-        if START_METHOD != "fork":  # each epoch's workers would import torch, and share no images
+        if START_METHOD != "fork":  # Spawned workers import torch anew, and share no images.
             return 0
         return min(self.cores(), math.ceil(len(samples) / self.batch_size))
 
@@ -85,7 +114,7 @@ class ImageData(SplitData):
 def augmented(
     augment: Callable[[Tensor], Tensor], then: Callable[[Tensor], Tensor], pixels: Tensor
 ) -> Tensor:
-    """One image at a time, as a torchvision transform draws once for whatever it is given."""
+    """Augments each image by itself, as torchvision would change a whole batch in the same way."""
     changed = torch.stack([augment(image) for image in pixels])
     require(
         changed.dtype == pixels.dtype, "augment must leave pixels as uint8: scaling comes after"

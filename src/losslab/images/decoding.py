@@ -5,9 +5,11 @@ import os
 import re
 import sys
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -16,14 +18,16 @@ from torch import Tensor
 
 from losslab.data.seen import content_id, pixel_id
 from losslab.errors import Failure
+from losslab.images.copies import thumbnail
 
 # HEIC is listed so that such an image is reported as unreadable, and not silently left out.
 SUFFIX = re.compile(r"\.(avif|bmp|gif|heic|jfif|jpe?g|p[gp]m|png|tiff?|webp)$", re.IGNORECASE)
-NOT_IMAGES = {"", ".csv", ".db", ".ini", ".json", ".md", ".txt", ".xml", ".yaml"}
-OUTLIER_PERCENT = (
-    0.1  # This percentage of pixels at each extreme is ignored when scaling to 8 bits.
-)
-JPEG_PIXELS_START = b"\xff\xda"  # the "start of scan" marker, which follows the metadata
+OUTLIER_PERCENT = 0.1  # Scaling to 8 bits ignores this percentage of the pixels at each extreme.
+NEARLY_WHITE = 224  # A drawing whose mean grey level is higher would hardly show on white.
+# A run saves the version of these rules, and keeps to it. Version 1, of losslab 0.3.0, puts every
+# transparent image on white, and reads only the high byte of 16-bit images with an alpha channel.
+# It is the default below, so that a subclass's own `read` still predicts what it did.
+DECODING = 2
 log = logging.getLogger(__name__)
 
 # For images of more than 8 bits: the pixel values that map to 0 and 255. None guesses per image.
@@ -31,48 +35,74 @@ Levels = list[float] | Literal["full"] | None
 
 
 class UnreadableImage(Failure):
-    def __init__(self, message: str) -> None:
-        # torch re-raises a DataLoader worker's error with the whole traceback as its message.
-        super().__init__(message.rpartition(f"{type(self).__name__}: ")[2].strip())
+    """The file is corrupt or truncated, or Pillow does not know its format."""
+
+
+class Survey(NamedTuple):
+    """What is learnt about an image by decoding it once before training."""
+
+    id: int
+    thumbnail: np.ndarray
+    ends: list[float] | None  # The darkest and brightest values, if it has more than 8 bits.
 
 
 def is_visible(name: str) -> bool:
     return not name.startswith(".") and name != "__MACOSX"
 
 
-def is_image(name: str) -> bool:
-    return is_visible(name) and bool(SUFFIX.search(name))
+def is_image(path: str) -> bool:
+    return is_visible(Path(path).name) and bool(SUFFIX.search(path))
 
 
-def find_images(folder: Path, skipped: Counter[str]) -> list[str]:
-    """The paths of all images under `folder`. Other files are counted in `skipped`, by suffix."""
+def find_files(folder: Path) -> list[str]:
+    """The paths of all files under `folder`, except for those inside hidden folders."""
     found, seen = [], set()
     for parent, children, files in os.walk(folder, followlinks=True):
-        if (real := os.path.realpath(parent)) in seen:  # a link back up the tree
+        if (real := os.path.realpath(parent)) in seen:  # A link has led back up the tree.
             children.clear()
             continue
         seen.add(real)
         children[:] = sorted(filter(is_visible, children))
-        found += [f"{parent}/{name}" for name in sorted(files) if is_image(name)]
-        others = (name for name in files if is_visible(name) and not is_image(name))
-        skipped.update(Path(name).suffix.lower() for name in others)
+        found += [f"{parent}/{name}" for name in sorted(files)]
     return found
 
 
+def count_endings(files: list[str]) -> Counter[str]:
+    return Counter(
+        (path.suffix.lower() or "with no ending") if is_visible(path.name) else "hidden"
+        for path in map(Path, files)
+    )
+
+
+def skipped_text(skipped: Counter[str]) -> str:
+    kinds = ", ".join(f"{count} {ending}" for ending, count in skipped.most_common(9))
+    return f"Skipped files: {skipped.total()} ({kinds}{', ...' * (len(skipped) > 9)})"
+
+
 def report_skipped(skipped: Counter[str]) -> None:
-    kinds = [f"{n} {ending}" for ending, n in skipped.most_common() if ending not in NOT_IMAGES]
-    if kinds:
-        log.warning("Left out, as we do not read their format: %s files", ", ".join(kinds[:9]))
+    if skipped:
+        log.warning("%s", skipped_text(skipped))
 
 
-def deep_pixels(path: str, file: ImageFile.ImageFile) -> np.ndarray | None:
+@contextmanager
+def opened(path: str) -> Iterator[ImageFile.ImageFile]:
+    """Like `Image.open`, but any error in decoding becomes an UnreadableImage."""
+    try:
+        with Image.open(path) as file:
+            yield file
+    except Exception as error:  # Pillow's decoders raise many exception types.
+        raise UnreadableImage(f"cannot read the image {path}: {error}") from None
+
+
+def deep_pixels(path: str, file: ImageFile.ImageFile, decoding: int) -> np.ndarray | None:
     """The upright pixels of an image with more than 8 bits per channel, or None for other images.
 
     `file` must be open but not yet loaded.
     """
     if file.mode.startswith(("I", "F")):
         return np.asarray(ImageOps.exif_transpose(file))
-    if file.mode != "RGB" or "RGB;16" not in str(file.tile[:1]):
+    modes = ("RGB",) if decoding == 1 else ("RGB", "RGBA")
+    if file.mode not in modes or f"{file.mode};16" not in str(file.tile[:1]):
         return None
     # Pillow keeps only each value's high byte. Told the opposite byte order, it keeps the low one.
     with Image.open(path) as again:
@@ -86,33 +116,39 @@ def other_byte_order(arguments: Any) -> Any:
     if not isinstance(arguments, str):
         return (other_byte_order(arguments[0]), *arguments[1:])
     is_big = arguments.endswith("B") or (arguments.endswith("N") and sys.byteorder == "big")
-    return "RGB;16L" if is_big else "RGB;16B"
+    return arguments.partition(";")[0] + (";16L" if is_big else ";16B")
 
 
-def survey(path: str) -> tuple[int, list[float] | None]:
-    """An image's content hash and, if it has more than 8 bits, its darkest and brightest values."""
-    try:
-        with Image.open(path) as image:
-            if image.format in ("JPEG", "MPO"):  # Hashing the compressed pixels avoids decoding.
-                content = Path(path).read_bytes()
-                return content_id(content[content.find(JPEG_PIXELS_START) :]), None
-            if (deep := deep_pixels(path, image)) is None:
-                return pixel_id(
-                    np.asarray(image.convert("RGBA") if image.mode == "P" else image)
-                ), None
-    except Exception as error:
-        raise UnreadableImage(f"cannot read the image {path}: {error}") from None
-    finite = deep[np.isfinite(deep)]
-    ends = (
-        np.percentile(finite, [OUTLIER_PERCENT, 100 - OUTLIER_PERCENT]).tolist()
-        if len(finite)
-        else None
-    )
-    return pixel_id(deep), ends
+def survey(path: str) -> Survey:
+    """Decodes the whole file, so a corrupt or truncated one raises UnreadableImage."""
+    with opened(path) as file:
+        file.draft(None, (128, 128))
+        deep, ends = deep_pixels(path, file, DECODING), None
+        if deep is not None:
+            colours = deep[..., :3] if deep.ndim == 3 else deep
+            if len(finite := colours[np.isfinite(colours)]):
+                ends = np.percentile(finite, [OUTLIER_PERCENT, 100 - OUTLIER_PERCENT]).tolist()
+        image = upright(file) if deep is None else to_eight_bits(deep, ends)
+        small = thumbnail(on_background(image), *ends or ())
+        return Survey(exact_id(path, file, deep), small, ends)
+
+
+def exact_id(path: str, file: ImageFile.ImageFile, deep: np.ndarray | None) -> int:
+    """The id by which a run's record names an image. It must not change, as old runs hold it."""
+    if file.format in ("JPEG", "MPO"):  # Its decoded pixels can vary with the version of libjpeg.
+        content = Path(path).read_bytes()
+        return content_id(content[content.find(b"\xff\xda") :])  # This marker starts the pixels.
+    if deep is not None and file.mode != "RGBA":
+        return pixel_id(deep)
+    return pixel_id(np.asarray(file.convert("RGBA") if file.mode == "P" else file))
 
 
 def to_eight_bits(deep: np.ndarray, levels: Levels) -> Image.Image:
     """Rescales pixel values to 8 bits. Pillow's `convert` would clip them at 255 instead."""
+    if deep.shape[2:] == (4,):
+        image = to_eight_bits(deep[..., :3], levels)
+        image.putalpha(to_eight_bits(deep[..., 3], None))  # Opaque may be 4095 or 65535.
+        return image
     pixels = np.nan_to_num(deep.astype(np.float64), posinf=0, neginf=0)
     if not isinstance(levels, list):
         # White is the first of the usual maxima that holds the brightest pixel.
@@ -127,16 +163,16 @@ def to_eight_bits(deep: np.ndarray, levels: Levels) -> Image.Image:
     return Image.fromarray(scaled.round().clip(0, 255).astype(np.uint8))
 
 
-def open_image(path: str, at_least: int, levels: Levels = None) -> Image.Image:
+def open_image(path: str, at_least: int, levels: Levels = None, decoding: int = 1) -> Image.Image:
     """Opens an image upright, as 8-bit L, RGB or RGBA. A JPEG may shrink towards `at_least` px."""
-    try:
-        with Image.open(path) as file:
-            file.draft(None, (at_least, at_least))  # decoding at 1/2 to 1/8 size is far quicker
-            if (deep := deep_pixels(path, file)) is not None:
-                return to_eight_bits(deep, levels)
-            image = ImageOps.exif_transpose(file)
-    except Exception as error:  # Pillow's decoders raise many exception types.
-        raise UnreadableImage(f"cannot read the image {path}: {error}") from None
+    with opened(path) as file:
+        file.draft(None, (at_least, at_least))  # Decoding at 1/2 to 1/8 size is far quicker.
+        deep = deep_pixels(path, file, decoding)
+        return upright(file) if deep is None else to_eight_bits(deep, levels)
+
+
+def upright(file: ImageFile.ImageFile) -> Image.Image:
+    image = ImageOps.exif_transpose(file)
     if image.has_transparency_data:
         return image.convert("RGBA")
     return image if image.mode in ("L", "RGB") else image.convert("RGB")
@@ -148,9 +184,21 @@ def on_white(image: Image.Image) -> Image.Image:
     return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
 
 
-def to_pixels(image: Image.Image, size: int, channels: int, crop: bool = False) -> Tensor:
+def on_background(image: Image.Image) -> Image.Image:
+    """Puts a transparent image on white, or on black if what it shows is itself nearly white."""
+    if image.mode == "RGBA":
+        grey, alpha = np.asarray(image.convert("LA"), np.float32).transpose(2, 0, 1)
+        if (grey * alpha).sum() > NEARLY_WHITE * alpha.sum():
+            return Image.alpha_composite(Image.new("RGBA", image.size, "black"), image)
+    return on_white(image)
+
+
+def to_pixels(
+    image: Image.Image, size: int, channels: int, crop: bool = False, decoding: int = 1
+) -> Tensor:
     """A uint8 tensor of shape (channels, size, size): the image stretched, or centre-cropped."""
-    image = on_white(image).convert("L" if channels == 1 else "RGB")
+    image = on_white(image) if decoding == 1 else on_background(image)
+    image = image.convert("L" if channels == 1 else "RGB")
     resize = partial(ImageOps.fit, image) if crop else image.resize
     image = resize((size, size), Image.Resampling.BILINEAR)
     return torch.from_numpy(np.array(image)).view(size, size, channels).permute(2, 0, 1)

@@ -1,17 +1,15 @@
 """Your own images: a folder for each class, with or without train/, val/ and test/ above."""
 
 import hashlib
-import logging
 import math
 import mmap
 import os
-from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,71 +18,115 @@ from torch.utils.data import get_worker_info
 
 from losslab.data.batches import Batch, Samples
 from losslab.data.info import DataInfo
-from losslab.data.splits import Pool, Splits
+from losslab.data.splits import Pool
 from losslab.errors import require
+from losslab.images.copies import ImagePool, join_copies
 from losslab.images.data import ImageData
 from losslab.images.decoding import (
-    find_images,
-    is_image,
-    is_visible,
+    Survey,
+    UnreadableImage,
     open_image,
-    report_skipped,
+    skipped_text,
     survey,
     to_pixels,
 )
+from losslab.images.layout import Folders, Listing, list_folder
 
-log = logging.getLogger(__name__)
-SPLIT_NAMES = {"train": "train", "training": "train", "test": "test", "testing": "test"}
-SPLIT_NAMES |= dict.fromkeys(["val", "valid", "validation"], "val")
-
-
-AUGMENTED_SIDE = 8 / 7  # of `size`: training images are kept larger, so that crops stay sharp
-# Sending a batch from a worker costs twice what augmenting it does, so it takes more to gain.
+AUGMENTED_SIDE = 8 / 7  # Training images are kept this much larger, so that crops stay sharp.
+# Sending a batch from a worker costs twice as much as augmenting it, so workers need more cores.
 FEW_CORES = 4
-SMALL_SIDE = 64  # below it, decoding is mostly Python, which threads do not speed up
-
-
-class Listing(NamedTuple):
-    classes: list[str]
-    files: list[str]
-    labels: np.ndarray
-    given: Splits  # the indices under each split's folder
+MAX_COPIES = 20  # If a class has more copies of each image on average, they may not be copies.
+SMALL_SIDE = 64  # Decoding a smaller image is mostly Python code, which threads do not speed up.
 
 
 class ImageFolderData(ImageData):
     def __init__(
-        self, root: str, crop: bool = False, cache_mb: float = 4000, **options: Any
+        self,
+        root: str,
+        crop: bool = False,
+        cache_mb: float = 4000,
+        folders: Folders = None,
+        near_copies: bool = True,
+        **options: Any,
     ) -> None:
         super().__init__(**options)
         require(cache_mb >= 0, "data.cache_mb must be 0 or more")
         self.root, self.crop, self.cache_bytes = Path(root), crop, int(cache_mb * 10**6)
+        self.folders, self.near_copies = folders, near_copies
         self.caches: dict[str, ImageFiles] = {}
 
     @cached_property
     def listing(self) -> Listing:
-        """Lazy, because `predict` runs without the training data."""
-        return list_folder(self.root, self.without_test_set)
+        """The files and their classes. It is lazy, because `predict` runs without them."""
+        # A run of 0.3.0 was never asked about an ambiguous layout, and keeps its reading.
+        return list_folder(self.root, self.folders, self.decoding > 1, self.without_test_set)
 
     @cached_property
-    def surveyed(self) -> list[tuple[int, list[float] | None]]:
-        files = self.listing.files
-        parts = [files[start : start + 256] for start in range(0, len(files), 256)]
+    def surveyed(self) -> list[Survey]:
+        """Decodes every image once, and names those that cannot be read."""
+        files, errors = self.listing.files, []
+
+        def survey_part(start: int) -> list[Survey]:
+            found = []
+            for file in files[start : start + 256]:
+                try:
+                    found.append(survey(file))
+                except UnreadableImage as error:
+                    errors.append(str(error))
+            return found
+
         with ThreadPoolExecutor(self.cores()) as threads:
-            return [*chain(*threads.map(lambda part: [*map(survey, part)], parts))]
+            surveys = [*chain(*threads.map(survey_part, range(0, len(files), 256)))]
+        if errors:
+            more = [f"and {len(errors) - 20} more images"] * (len(errors) > 20)
+            raise UnreadableImage("\n".join(sorted(errors)[:20] + more))
+        return surveys
 
     @cached_property
     def pool(self) -> Pool:
-        ids = np.array([each for each, _ in self.surveyed], dtype=np.uint64)
-        return Pool(self.listing.labels, ids, self.listing.given, classes=self.classes)
+        # A run that has recorded no thumbnails, as in 0.3.0, keeps the split that it has drawn.
+        joins = self.near_copies and (bool(self.seen.thumbnails) or not self.seen.is_own)
+        images = {each.id: each.thumbnail for each in self.surveyed}
+        original_of, originals = join_copies(images, self.seen, adds_originals=joins)
+        ids = np.array([original_of[each.id] for each in self.surveyed], dtype=np.uint64)
+        labels, given = self.listing.labels, self.listing.given
+        return ImagePool(labels, ids, given, classes=self.classes, thumbnails=originals)
+
+    def check_splits(self) -> None:
+        """Also refuses a folder whose images are too much alike to tell copies by thumbnails."""
+        exact = np.array([each.id for each in self.surveyed], dtype=np.uint64)
+        for label, name in enumerate(self.classes):
+            is_member = self.listing.labels == label
+            files, left = (len(np.unique(ids[is_member])) for ids in (exact, self.pool.ids))
+            require(
+                self.seen.is_own or not self.near_copies or files <= MAX_COPIES * left,
+                f"the {files} images of the class {name!r} look like copies of only {left}. If they "
+                "are copies, delete them. If they differ in fine detail, set data.near_copies=false",
+            )
+        super().check_splits()
+
+    def origin(self) -> list[str]:
+        parents, skipped = self.listing.parents.items(), self.listing.skipped
+        layout = ", ".join(
+            f"{path.relative_to(self.root) / 'CLASS'}/" + (f" ({split})" if split else "")
+            for path, split in parents
+        )
+        lines = [f"Folder: {self.root}", f"Layout: {layout}"]
+        if self.near_copies:
+            lines.append(
+                "Re-saved and resized images count as copies, unless data.near_copies=false"
+            )
+        return lines + [skipped_text(skipped)] * bool(skipped)
 
     @cached_property
     def fitted(self) -> dict[str, Any]:
-        """One scale for all images of more than 8 bits, from those for training."""
+        """The rules of decoding, with one scale for all images of more than 8 bits."""
         known = self.seen.fitted or {}
-        if known.get("levels") or (known and self.seen.is_own):
-            return {"levels": known.get("levels")}
-        ends = np.array([e for at in self.splits["train"] if (e := self.surveyed[at][1])])
-        return {"levels": [ends.min().item(), ends.max().item()] if len(ends) else None}
+        levels = known.get("levels")
+        if not levels and not (known and self.seen.is_own):
+            ends = np.array([e for at in self.splits["train"] if (e := self.surveyed[at].ends)])
+            levels = [ends.min().item(), ends.max().item()] if len(ends) else None
+        return {"levels": levels, "decoding": self.decoding}
 
     @property
     def classes(self) -> list[str]:
@@ -106,8 +148,8 @@ class ImageFolderData(ImageData):
 
     def read(self, path: str, side: int | None = None) -> Tensor:
         side = side or self.size
-        image = open_image(path, side, self.fitted["levels"])
-        return to_pixels(image, side, self.channels, self.crop)
+        image = open_image(path, side, self.fitted["levels"], self.decoding)
+        return to_pixels(image, side, self.channels, self.crop, self.decoding)
 
     def samples(self, split: str) -> Samples:
         if split not in self.caches:
@@ -178,45 +220,3 @@ def shared_bytes(shape: tuple[int, ...]) -> np.ndarray:
     """Zeros that forked workers share, and that take memory only once they are written."""
     size = math.prod(shape)
     return np.frombuffer(mmap.mmap(-1, max(1, size)), np.uint8, size).reshape(shape)
-
-
-def subfolders(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if is_visible(path.name) and path.is_dir())
-
-
-def is_split(folder: Path) -> bool:
-    """A class can be called "train" too, but it holds images and not folders of them."""
-    if folder.name.lower() not in SPLIT_NAMES or not subfolders(folder):
-        return False
-    return not any(is_image(path.name) for path in folder.iterdir())
-
-
-def list_folder(root: Path, without_test: bool = False) -> Listing:
-    require(root.is_dir(), f"data.root={root} is not a folder")
-    tops = list(filter(is_split, subfolders(root)))
-    splits = {SPLIT_NAMES[top.name.lower()]: top for top in tops}
-    require(len(splits) == len(tops), f"{root} has two folders for one split")
-    require(not splits or "train" in splits or not without_test, f"{root} has no train folder")
-    for other in set(subfolders(root)) - set(tops) if tops else ():
-        log.warning("%s is left out: it is not a split with a folder for each class", other)
-    tops = [top for top in tops if not (without_test and top == splits.get("test"))] or [root]
-    classes = [folder.name for folder in subfolders(tops[0])]
-    require(len(classes) >= 2, f"data.root: {tops[0]} needs a folder for each of 2 or more classes")
-    files: list[str] = []
-    labels: list[int] = []
-    given, skipped = {}, Counter[str]()
-    for top in tops:
-        differing = sorted(set(classes) ^ {folder.name for folder in subfolders(top)})
-        require(not differing, f"{tops[0]} and {top} differ in the classes {', '.join(differing)}")
-        start = len(files)
-        for label, name in enumerate(classes):
-            found = find_images(top / name, skipped)
-            if not found:
-                report_skipped(skipped)
-            require(found, f"{top / name} holds no images")
-            files += found
-            labels += [label] * len(found)
-        if splits:
-            given[SPLIT_NAMES[top.name.lower()]] = np.arange(start, len(files))
-    report_skipped(skipped)
-    return Listing(classes, files, np.array(labels), given)

@@ -88,6 +88,12 @@ class IdxData(ImageData):
         given = {"train": np.arange(train_count), "test": np.arange(train_count, len(y))}
         return Pool(y.numpy(), ids, given)
 
+    def origin(self) -> list[str]:
+        return [
+            f"Folder: {self.raw}",
+            f"Layout: {self.source.__name__}, with its official test set",
+        ]
+
     def samples(self, split: str) -> Samples:
         x, y, _ = self.all_samples
         indices = self.splits[split]
@@ -95,4 +101,5 @@ class IdxData(ImageData):
         return Samples(x[indices].to(device), y[indices].to(device), self.to_input)
 
     def read(self, path: str) -> Tensor:
-        return to_pixels(open_image(path, SIDE), SIDE, 1, self.crop)
+        image = open_image(path, SIDE, decoding=self.decoding)
+        return to_pixels(image, SIDE, 1, self.crop, self.decoding)

@@ -1,7 +1,7 @@
 """A model's outputs for files, as rows of a table, a batch at a time."""
 
+import logging
 import math
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,7 +14,13 @@ from losslab.config import RunConfig
 from losslab.data.info import DataInfo
 from losslab.errors import Failure, UsageError, require
 from losslab.images.data import ImageData
-from losslab.images.decoding import find_images, report_skipped
+from losslab.images.decoding import (
+    UnreadableImage,
+    count_endings,
+    find_files,
+    is_image,
+    report_skipped,
+)
 from losslab.inference.logits import two_scores
 from losslab.inference.preprocessing import load_preprocessing
 from losslab.runs.folder import Run
@@ -22,6 +28,7 @@ from losslab.runs.folder import Run
 if TYPE_CHECKING:
     from losslab.tables.csv_input import CsvFile
 
+log = logging.getLogger(__name__)
 VALUES_PER_BATCH = 200_000  # 255 small grey images, or a few large ones
 MIN_IMAGES_PER_BATCH = 16
 ROWS_PER_BATCH = 4096
@@ -71,18 +78,29 @@ def predict_images(
         )
     files: list[str] = []
     for path in paths:
-        skipped = Counter[str]()
-        found = find_images(path, skipped) if path.is_dir() else [str(path)]
-        report_skipped(skipped)
-        require(found, f"{path} holds no images")
-        files += found
+        found = find_files(path) if path.is_dir() else []
+        report_skipped(count_endings([file for file in found if not is_image(file)]))
+        images = list(filter(is_image, found)) if path.is_dir() else [str(path)]
+        require(images, f"{path} holds no images")
+        files += images
     size = max(MIN_IMAGES_PER_BATCH, VALUES_PER_BATCH // math.prod(data.input_shape))
+    predicted = 0
     for start in range(0, len(files), size):
-        batch = files[start : start + size]
-        pixels = torch.stack([data.read(file) for file in batch])
-        columns = {"file": batch} | output_columns(model(data.to_input(pixels)), info)
-        rows = list(zip(*columns.values(), strict=True))
-        yield [list(columns), *rows] if start == 0 else rows
+        names, pixels = [], []
+        for file in files[start : start + size]:
+            try:
+                pixels.append(data.read(file))
+                names.append(file)
+            except UnreadableImage as error:
+                log.error("%s", error)
+        if names:
+            output = model(data.to_input(torch.stack(pixels)))
+            columns = {"file": names} | output_columns(output, info)
+            rows = list(zip(*columns.values(), strict=True))
+            yield rows if predicted else [list(columns), *rows]
+            predicted += len(names)
+    if predicted < len(files):
+        raise Failure(f"{len(files) - predicted} of {len(files)} images could not be read")
 
 
 def predict_rows(

@@ -102,15 +102,21 @@ class Run:
             return None
         try:
             with np.load(self.seen_file) as ids:
-                return SeenSamples(
-                    ids["train"], ids["val"], ids["test"], self.data_info().fitted, True
-                )
+                splits = ids["train"], ids["val"], ids["test"]
+                # Only runs on a folder of images have thumbnails, and none before version 0.4.
+                owners, thumbnails = ids.get("thumbnail_ids", ()), ids.get("thumbnails", ())
+                by_id = dict(zip(map(int, owners), thumbnails, strict=True))
+                return SeenSamples(*splits, self.data_info().fitted, True, by_id)
         except (EOFError, KeyError, ValueError, BadZipFile) as error:
             raise Failure(f"{self.seen_file} is damaged") from error
 
-    def save_seen(self, memory: SeenSamples) -> None:
+    def save_seen(self, seen: SeenSamples) -> None:
+        arrays: dict[str, Any] = {"train": seen.train, "val": seen.val, "test": seen.test}
+        if seen.thumbnails:
+            arrays["thumbnail_ids"] = np.array(list(seen.thumbnails), np.uint64)
+            arrays["thumbnails"] = np.stack(list(seen.thumbnails.values()))
         with replacing(self.seen_file) as file:
-            np.savez(file, train=memory.train, val=memory.val, test=memory.test)
+            np.savez(file, **arrays)
 
     def result(self) -> Result:
         """The content of result.json. It is empty if the run was killed before it wrote one."""
