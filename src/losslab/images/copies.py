@@ -9,10 +9,10 @@ from PIL import Image
 from losslab.data.seen import SeenSamples, Thumbnails
 from losslab.data.splits import Pool, Splits
 
-GREY = 16 * 16  # A thumbnail has this many grey values, and then 2 x 4 x 4 colour values.
+GREY = 16 * 16  # A thumbnail has this many grey values, and then 4 x 4 pairs of colour values.
 # Copies differ by less than these fractions of their contrast (the greys' standard deviation).
 # For images of equal contrast, the first is the same as a correlation above 0.995.
-MAX_DIFFERENCE, MAX_BRIGHTNESS_DIFFERENCE = 0.1, 0.04
+MAX_DIFFERENCE, MAX_MEAN_DIFFERENCE = 0.1, 0.04
 # Short keys find rough copies. Long keys still tell images apart if all of them look alike.
 KEY_BITS = (16, 16, 16, 16, 24, 24, 32, 32, 64, 64, 64, 96, 96, 128, 128, 128, 192, 256)
 BUCKET_SIZE = 32  # This limits the comparisons for each image, which keeps the time linear.
@@ -41,10 +41,11 @@ def are_copies(one: np.ndarray, others: np.ndarray) -> np.ndarray:
     """For each of the thumbnails `others`, whether it matches `one` in pattern, colour and light."""
     contrast, difference = one[:GREY].std(), others - one
     grey, colour = difference[:, :GREY], difference[:, GREY:]
-    # Colour counts double, because its values span about half the range of the greys.
-    distance = np.sqrt(np.square(grey).mean(axis=1) + np.square(2 * colour).mean(axis=1))
-    is_as_bright = np.abs(grey.mean(axis=1)) < MAX_BRIGHTNESS_DIFFERENCE * contrast
-    return is_as_bright & (distance < MAX_DIFFERENCE * contrast)
+    distance = np.sqrt(np.square(grey).mean(axis=1) + np.square(colour).mean(axis=1))
+    # Compression adds noise but keeps the mean brightness and colour, so those must be closer.
+    means = np.stack([part.mean(axis=1) for part in (grey, colour[:, 0::2], colour[:, 1::2])])
+    has_same_means = np.linalg.norm(means, axis=0) < MAX_MEAN_DIFFERENCE * contrast
+    return has_same_means & (distance < MAX_DIFFERENCE * contrast)
 
 
 def bucket_numbers(thumbnails: np.ndarray) -> np.ndarray:
