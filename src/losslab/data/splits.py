@@ -4,7 +4,7 @@ import copy
 import logging
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -201,7 +201,7 @@ class SplitData(LightningDataModule):
         assert self.pool
         return without_leaks(self.pool, self.draw_splits(self.pool), self.seen)
 
-    def with_all_for_testing(self) -> "SplitData":
+    def with_all_for_testing(self) -> Self:
         """A copy whose test set also has the samples that the run has trained or validated on."""
         other = copy.copy(self)
         other.seen = SeenSamples(fitted=self.seen.fitted, is_own=self.seen.is_own)
