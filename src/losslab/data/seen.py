@@ -22,6 +22,19 @@ def pixel_id(pixels: np.ndarray) -> int:
     return content_id(repr(pixels.squeeze().shape).encode() + pixels.tobytes())
 
 
+def distinct(ids: np.ndarray) -> np.ndarray:
+    """The sorted ids without repeats. `np.unique` takes ten times as long on random hashes."""
+    ids = np.sort(ids)
+    return ids[np.diff(ids, prepend=~ids[:1]) != 0]
+
+
+def is_among(ids: np.ndarray, others: np.ndarray) -> np.ndarray:
+    if not len(others):
+        return np.zeros(len(ids), dtype=bool)
+    others = np.sort(others)
+    return others[np.searchsorted(others, ids).clip(max=len(others) - 1)] == ids
+
+
 @dataclass
 class SeenSamples:
     """The ids in each split, including those of the runs that this one started from."""
@@ -35,11 +48,11 @@ class SeenSamples:
 
     def roles(self, ids: np.ndarray) -> np.ndarray:
         """For each id, the highest of NEW, TESTED, VALIDATED and TRAINED that applies."""
-        found = [np.isin(ids, each) for each in (self.train, self.val, self.test)]
+        found = [is_among(ids, each) for each in (self.train, self.val, self.test)]
         return np.select(found, [TRAINED, VALIDATED, TESTED], NEW)
 
     def merged(self, other: "SeenSamples") -> "SeenSamples":
         pairs = ((self.train, other.train), (self.val, other.val), (self.test, other.test))
-        train, val, test = (np.union1d(*pair) for pair in pairs)
+        train, val, test = (distinct(np.concatenate(pair)) for pair in pairs)
         thumbnails = self.thumbnails | other.thumbnails
         return SeenSamples(train, val, test, other.fitted, other.is_own, thumbnails)

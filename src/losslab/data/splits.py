@@ -72,7 +72,8 @@ class Pool:
         # One sample stands for each unit, and the others then join it.
         firsts = indices[np.sort(np.unique(self.units[indices], return_index=True)[1])]
         firsts = firsts[stratified_order(torch.from_numpy(self.labels[firsts]), seed).numpy()]
-        return self.together(np.concatenate([firsts, np.setdiff1d(indices, firsts)]))
+        others = np.sort(indices[~np.isin(indices, firsts)])
+        return self.together(np.concatenate([firsts, others]))
 
     def together(self, order: np.ndarray) -> np.ndarray:
         """`order` with the samples of each unit moved up to join its first one."""
@@ -308,7 +309,7 @@ class SplitData(LightningDataModule):
 
 def without_leaks(pool: Pool, splits: Splits, seen: SeenSamples) -> Splits:
     """The splits without scored samples that the model has seen, as if train/ overlaps test/."""
-    roles = pool.roles(seen.merged(pool.seen_by(splits)))
+    roles = np.maximum(pool.roles(seen), pool.roles(pool.seen_by(splits)))
     kept = dict(splits)
     scored = [("val", VALIDATED, "trained"), ("test", TESTED, "trained or validated")]
     for name, role, verb in scored:

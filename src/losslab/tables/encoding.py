@@ -25,7 +25,8 @@ def spread(numbers: np.ndarray) -> float:
 def fit_column(column: Column, values: Values) -> Column:
     """The column with its levels, or with its centre, scale and range, from the training rows."""
     if column["kind"] == "category":
-        counts = pd.Series(np.asarray(values)).value_counts().sort_index()  # Ties go by name.
+        counts = pd.Series(values.value_counts().to_numpy(), values.categories)
+        counts = counts[counts > 0].sort_index()  # Ties go by name.
         commonest = counts.sort_values(ascending=False, kind="stable").index[:MAX_LEVELS]
         return column | {"levels": commonest.tolist()}
     known = values[~np.isnan(values)]

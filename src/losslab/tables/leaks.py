@@ -44,7 +44,7 @@ def row_ids(columns: list[Column], values: list[Values]) -> np.ndarray:
 
 
 def hashes(values: Values) -> np.ndarray:
-    return pd.util.hash_pandas_object(pd.Series(values), index=False).to_numpy()
+    return pd.util.hash_array(values, categorize=False)
 
 
 def too_common(ids: np.ndarray) -> np.ndarray:
