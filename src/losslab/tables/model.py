@@ -1,13 +1,13 @@
-"""An MLP for `TableData`, as a classifier or a regressor."""
+"""The classifier and regressor that table models share, and the single MLP `model=table_mlp`."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torchmetrics import MeanAbsoluteError, MeanSquaredError
+from torchmetrics import MeanAbsoluteError, MeanSquaredError, Metric
 
 from losslab.data.info import DataInfo
 from losslab.errors import require
@@ -58,6 +58,8 @@ def table_net(
 
 
 class TableClassifier(Classifier):
+    build_net: Callable[..., nn.Module] = staticmethod(table_net)
+
     def __init__(
         self,
         input_shape: list[int],
@@ -66,11 +68,17 @@ class TableClassifier(Classifier):
         **net: Any,
     ) -> None:
         super().__init__(input_shape, optimizer)
-        self.net = table_net(input_shape[0], num_classes, **net)
+        self.net = self.build_net(input_shape[0], num_classes, **net)
 
 
 class TableRegressor(Regressor):
-    """A regressor that reports in the targets' units, but trains on standardised errors."""
+    """A regressor that reports in the targets' units, but trains on standardised errors.
+
+    With `float64`, all that is in the targets' units is float64, for targets such as 1.7e9 ± 20
+    that float32 cannot tell apart. The network stays float32, as its outputs are standardised.
+    """
+
+    build_net: Callable[..., nn.Module] = staticmethod(table_net)
 
     def __init__(
         self,
@@ -78,16 +86,39 @@ class TableRegressor(Regressor):
         mean: list[float],
         std: list[float],
         optimizer: OptimizerConfig = None,
+        float64: bool = False,
         **net: Any,
     ) -> None:
         super().__init__(input_shape, optimizer)
-        self.net = table_net(input_shape[0], len(mean), **net)
-        self.mean = nn.Buffer(torch.tensor(mean))
-        self.std = nn.Buffer(torch.tensor([each or 1 for each in std]).float())
+        self.net = self.build_net(input_shape[0], len(mean), **net)
+        self.target_dtype = dtype = torch.float64 if float64 else torch.float32
+        self.mean = nn.Buffer(torch.tensor(mean, dtype=dtype))
+        self.std = nn.Buffer(torch.tensor([each or 1 for each in std], dtype=dtype))
         self.add_metrics({"rmse": MeanSquaredError(squared=False), "mae": MeanAbsoluteError()})
 
+    def setup(self, stage: str) -> None:
+        # Lightning calls this hook before it moves the model to the device or changes its dtype.
+        if self.target_dtype == torch.float64:
+            needs = "the target's values need float64"
+            on_mps = self.trainer.strategy.root_device.type == "mps"
+            require(not on_mps, f"{needs}, which Apple's MPS device lacks: use trainer=cpu")
+            is_half = self.trainer.precision in ("16-true", "bf16-true")
+            require(not is_half, f"{needs}: use trainer.precision=32-true")
+
+    def add_metrics(self, metrics: Mapping[str, Metric]) -> None:
+        if self.target_dtype == torch.float64:  # A torchmetric keeps its sums in float32 otherwise.
+            metrics = {name: each.set_dtype(torch.float64) for name, each in metrics.items()}
+        super().add_metrics(metrics)
+
+    def metric_inputs(self, output: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+        output = output.detach().squeeze(1).to(self.target_dtype)  # (rows,) for one target
+        return output, target.reshape(output.shape)
+
+    def in_units(self, standardised: Tensor) -> Tensor:
+        return standardised.to(self.target_dtype) * self.std + self.mean
+
     def forward(self, x: Tensor) -> Tensor:
-        return self.net(x).float() * self.std + self.mean
+        return self.in_units(self.net(x))
 
     def score(self, output: Tensor, target: Tensor) -> Scores:
         errors = output - target.reshape(output.shape)
@@ -116,4 +147,5 @@ def table_mlp(
     }
     if data_info.classes:
         return TableClassifier(shape, len(data_info.classes), optimizer, **net)
-    return TableRegressor(shape, fitted["mean"], fitted["std"], optimizer, **net)
+    float64 = bool(fitted.get("float64"))
+    return TableRegressor(shape, fitted["mean"], fitted["std"], optimizer, float64, **net)
