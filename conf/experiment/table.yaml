@@ -1,8 +1,8 @@
 # @package _global_
-# An MLP on your own CSV file; needs data.file=CSV data.target=COLUMN
+# An ensemble of MLPs on your own CSV file; needs data.file=CSV data.target=COLUMN
 defaults:
   - override /data: table
-  - override /model: table_mlp
+  - override /model: table_ensemble
   - override /optimizer: adamw_fused
   - override /scheduler: warmup_cosine
   - _self_
