@@ -5,10 +5,17 @@ defaults:
   - override /model: table_ensemble
   - override /optimizer: adamw_fused
   - override /scheduler: warmup_cosine
+  - override /callbacks: early_stopping
   - _self_
 
 optimizer:
-  lr: 0.005
+  lr: 0.02
+  weight_decay: 0.05
+  betas: [0.9, 0.99]
+
+callbacks:
+  early_stopping:
+    patience: 15
 
 trainer:
-  max_epochs: 24
+  max_epochs: 40

@@ -24,13 +24,16 @@ from losslab.tables.model import TableClassifier, TableRegressor
 
 MAX_BINS, MAX_EMBEDDED = 20_000, 2_000  # A wide table's numeric columns share these totals.
 MAX_VALUES = 10_000_000  # The bin edges come from a sample of rows with about this many inputs.
+# How fast the embeddings bend. A label says less than a quantity, so fast bends would fit its noise.
+CLASSIFIER_GAIN, REGRESSOR_GAIN = 0.15, 1.5
 
 
 class PiecewiseLinear(nn.Module):
     """Embeds each number by learned piecewise-linear functions, which can change sharply."""
 
-    def __init__(self, numeric: int, bins: int, size: int) -> None:
+    def __init__(self, numeric: int, bins: int, size: int, gain: float) -> None:
         super().__init__()
+        self.gain = gain  # Under Adam, this acts as a factor on the learning rate of `rises`.
         self.edges = nn.Buffer(torch.zeros(numeric, bins + 1))
         self.slope = nn.Parameter(torch.empty(numeric, 1, size).uniform_(-1, 1))
         # Each function starts as a straight line, and learns how much more it rises in each bin.
@@ -49,7 +52,8 @@ class PiecewiseLinear(nn.Module):
         left, right = self.edges[:, None, :-1], self.edges[:, None, 1:]  # (numeric, 1, bins)
         per_width = torch.where(right > left, 1 / (right - left), 0)  # Empty bins are unused.
         filled = ((x - left) * per_width).clamp(0, 1)  # (numeric, rows, bins)
-        return torch.baddbmm(x * self.slope, filled, self.rises).transpose(0, 1).flatten(1)
+        embedded = x * self.slope + filled @ (self.gain * self.rises)  # (numeric, rows, size)
+        return embedded.transpose(0, 1).flatten(1)
 
 
 def evenly_spaced(values: Tensor, count: int) -> Tensor:
@@ -70,14 +74,16 @@ class Members(nn.Module):
         dropout: float,
         bins: int,
         embedding: int,
+        gain: float,
     ) -> None:
         super().__init__()
         bins = min(bins, max(1, MAX_BINS // max(1, numeric)))
         embedding = min(embedding, max(1, MAX_EMBEDDED // max(1, numeric)))
         widths = [inputs + numeric * (embedding - 1), *hidden]
         self.numeric, self.is_fitted = numeric, nn.Buffer(torch.tensor(False))
-        self.embed = PiecewiseLinear(numeric, bins, embedding) if numeric else None
-        self.scales = nn.Parameter(torch.randn(members, widths[0]))
+        self.embed = PiecewiseLinear(numeric, bins, embedding, gain) if numeric else None
+        # Random signs make the members differ from the first step on.
+        self.scales = nn.Parameter(torch.randn(members, widths[0]).sign())
         self.shared = nn.Sequential()
         for before, after in pairwise(widths):
             self.shared.extend([nn.Linear(before, after), nn.ReLU(), nn.Dropout(dropout)])
@@ -177,9 +183,9 @@ class EnsembleRegressor(Ensemble, TableRegressor):
 
 def table_ensemble(
     data_info: DataInfo,
-    hidden: Sequence[int] = (128, 128),
+    hidden: Sequence[int] = (64, 64, 64),
     members: int = 8,
-    dropout: float = 0.1,
+    dropout: float = 0.0,
     bins: int = 48,
     embedding: int = 4,
     class_weights: Literal["balanced"] | None = None,
@@ -194,6 +200,7 @@ def table_ensemble(
         require(size >= 1, f"model.{name} must be 1 or more")
     numeric = sum("scale" in column for column in fitted["columns"])
     net: dict[str, Any] = {"numeric": numeric, "hidden": hidden, "dropout": dropout, **sizes}
+    net["gain"] = CLASSIFIER_GAIN if data_info.classes else REGRESSOR_GAIN
     if classes := data_info.classes:
         balanced = class_weights == "balanced"
         return EnsembleClassifier(shape, len(classes), optimizer, balanced=balanced, **net)
