@@ -22,8 +22,8 @@ from losslab.tables.reader import Options, Table, TableColumn
 from losslab.tables.roles import has_id_name
 
 Names = str | int | list[str | int] | None
-STEPS_PER_EPOCH = 100  # The default batch size aims at this, within the next two limits.
-MIN_BATCH, MAX_BATCH = 16, 1024
+STEPS_PER_EPOCH = 25  # The default batch size aims at this, within the next two limits.
+MIN_BATCH, MAX_BATCH = 32, 1024
 LARGEST_GROUP = 0.05  # A commoner value in an unnamed identifier means something like "none".
 
 
@@ -234,7 +234,7 @@ class TableData(SplitData):
         if not table.classes:
             mean, std = table.y[train].mean(0), table.y[train].std(0)
             # float32 keeps seven digits, and cannot hold the square of a very large or small value.
-            too_fine = (np.abs(mean) > 1000 * std) | (std < 1e-15) | (std > 1e15)
+            too_fine = (np.abs(mean) > 100 * std) | (std < 1e-15) | (std > 1e15)
             fitted |= {
                 "mean": mean.tolist(),
                 "std": std.tolist(),
@@ -293,7 +293,10 @@ class TableData(SplitData):
         samples = self.samples(split)
         if split != "train":
             return batches(samples, self.batch_size or MAX_BATCH)
-        default_size = int(np.clip(len(samples) // STEPS_PER_EPOCH, MIN_BATCH, MAX_BATCH))
+        steps, least = (
+            legacy.BATCHES if legacy.is_legacy(self.fitted) else (STEPS_PER_EPOCH, MIN_BATCH)
+        )
+        default_size = int(np.clip(len(samples) // steps, least, MAX_BATCH))
         return batches(samples, self.batch_size or default_size, shuffle=True)
 
 

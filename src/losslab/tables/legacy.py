@@ -17,6 +17,7 @@ from losslab.tables.leaks import numbered_copies
 EMPTY = {"", "na", "n/a", "#n/a", "#na#", "null", "none", "-", "?", "unknown", "missing"}
 NO_CLASS = {"", "na", "n/a", "#n/a", "nan", "null"}
 KEPT_BITS = 32
+BATCHES = (100, 16)  # The default batch size aimed at 100 steps in an epoch, and was at least 16.
 
 
 def is_legacy(fitted: dict[str, Any]) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torchmetrics import MeanAbsoluteError, MeanSquaredError, Metric
+from torchmetrics import MeanAbsoluteError, MeanSquaredError, Metric, R2Score
 
 from losslab.data.info import DataInfo
 from losslab.errors import require
@@ -108,6 +108,10 @@ class TableRegressor(Regressor):
     def add_metrics(self, metrics: Mapping[str, Metric]) -> None:
         if self.target_dtype == torch.float64:  # A torchmetric keeps its sums in float32 otherwise.
             metrics = {name: each.set_dtype(torch.float64) for name, each in metrics.items()}
+        # R2Score subtracts two sums of squares, which cancel if the mean dwarfs the spread.
+        if any(isinstance(each, R2Score) for each in metrics.values()):
+            is_exact = (self.mean.abs() < 1e6 * self.std).all()
+            require(is_exact, "metrics=r2 is inexact for this target: subtract a constant from it")
         super().add_metrics(metrics)
 
     def metric_inputs(self, output: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
