@@ -95,3 +95,11 @@ def test_the_description_counts_every_file():
         "  dog: 6",
     ]
     assert ImageData().describe() == []
+
+
+@pytest.mark.parametrize(
+    "parents", [["data/train", "data/test", "samples"], ["a/train", "a/test", "b/train", "b/test"]]
+)
+def test_splits_inside_a_class_are_a_question(parents):
+    with pytest.raises(UsageError, match="has split folders inside it"):
+        _ = folder_with(*parents).splits

@@ -67,6 +67,13 @@ def recognise_splits(root: Path, asks: bool) -> dict[Path, str]:
         return named
     if not asks:
         return plain
+    for folder in nested:
+        if len({split_named(path.name) for path in inner[folder]} - {None}) >= 2:
+            raise UsageError(
+                f"{unwrapped(folder)} has split folders inside it. Set data.root to a folder that "
+                "holds train/CLASS/ and test/CLASS/.\n"
+                f"To take {folder.name} for one class, and ignore its splits: data.folders=classes"
+            )
     names = [path.name for folder in nested for path in inner[folder]]
     if not (named or len(set(names)) < len(names) or (all_named and len(folders) >= 2)):
         return {}
