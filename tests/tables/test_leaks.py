@@ -89,3 +89,27 @@ def test_time_and_an_identifier_that_spans_it_need_a_choice():
 )
 def test_columns_that_give_the_target_away_are_named(target, named):
     assert data_of(noise(400).assign(y=target)).giveaways() == named
+
+
+@pytest.mark.parametrize("labels", [["a", "b"] * 20, np.arange(40) * 0.37])
+def test_a_column_that_fixes_the_target_is_asked_about_under_any_name(labels):
+    frame = noise(600).assign(mouse=np.arange(600) // 15, y=np.repeat(labels, 15))
+    with pytest.raises(Failure, match='group="mouse"'):
+        _ = data_of(frame).splits
+    assert_apart(data_of(frame, group="mouse"), frame["mouse"])
+    assert "mouse" in data_of(frame, keep="mouse").columns
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        lambda day: {"date": day.dt.strftime("%Y%m%d")},
+        lambda day: {"timestamp": (day - pd.Timestamp(0)).dt.total_seconds().astype(int)},
+        lambda day: {"year": day.dt.year, "month": day.dt.month, "day": day.dt.day},
+    ],
+)
+def test_a_date_that_is_written_as_numbers_splits_by_time_too(written):
+    frame = walk()
+    days = frame.pop("day")
+    splits = data_of(frame.assign(**written(days))).splits
+    assert days.iloc[splits["train"]].max() < days.iloc[splits["test"]].min()

@@ -143,3 +143,14 @@ def test_unicode_is_never_mistaken(tmp_path_factory, word, encoding):
     file = TableFile(path)
     file.find_header(["y"])
     assert file.read()[0].texts() == [word.strip()]
+
+
+def test_a_letter_after_a_few_numbers_is_no_unit_and_mixed_units_are_refused():
+    assert read(["1A", "2A", "3A"] * 5).column["kind"] == "category"
+    with pytest.raises(Failure, match="another unit"):
+        read([f"{n} {'kg' if n % 2 else 'g'}" for n in range(100, 140)])
+
+
+def test_a_level_called_total_is_no_row_of_totals():
+    Path("t.csv").write_text("brand,y\n" + "Shell,0.5\nTotal,1.5\n" * 20)
+    assert len(TableData("t.csv", "y").table.lines) == 40

@@ -93,6 +93,8 @@ def value_text(column: Column, value: float) -> str:
         return "missing"
     if column["kind"] == "number":
         return f"{value:.12g}"
+    if column["kind"] == "time" and value >= 1:  # A duration.
+        return "{}:{:02}".format(*divmod(round(value * 1440), 60))
     moment = datetime(1970, 1, 1) + timedelta(seconds=round(value * 86400))
     text = str(moment.time() if column["kind"] == "time" else moment)
     return text.removesuffix(" 00:00:00").removesuffix(":00")
@@ -110,6 +112,10 @@ def read_column(
     known = [text for text in texts if text.casefold() not in MISSING]
     kind = declared.get("kind") or kind_of(known)
     if kind == "category":
+        if not declared and len(known) > max(FEW, len(codes) / 2) and all(map(split_amount, known)):
+            units = [(split_amount(text) or ("", ""))[1] for text in known]
+            if other := next((t for t, u in zip(known, units, strict=True) if u != units[0]), None):
+                raise BadCell(f"{cells.where(other)} has another unit than {known[0]!r}")
         return read_category(codes, texts, declared | {"kind": kind})
     if kind == "number" and known and all(text.casefold() in BOOLEANS for text in known):
         column, values = {"kind": kind}, [BOOLEANS[text.casefold()] for text in known]
@@ -152,6 +158,8 @@ def kind_of(texts: list[str]) -> str:
     sample = texts[:: max(1, len(texts) // SAMPLE)]
     if texts and all(text.casefold() in BOOLEANS for text in texts):
         return "number"
+    if len(texts) <= FEW and any(re.fullmatch(r"\d+[A-Z]", text) for text in texts):
+        return "category"  # In 1A, 2A and 3A, the letter is hardly a unit.
     for kind in ("number", "date", "time"):
         parsers = [parser(each) for each in formats({"kind": kind}, sample)]
         fitting = sum(any(parse(text) is not None for parse in parsers) for text in sample)

@@ -1,5 +1,6 @@
 """The DataModule for a table: it reads the file, splits its rows and fits the preprocessing."""
 
+import shlex
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -15,11 +16,11 @@ from losslab.data.info import DataInfo
 from losslab.data.splits import Pool, SplitData
 from losslab.errors import UsageError, require
 from losslab.tables import leaks, legacy
-from losslab.tables.columns import Column
+from losslab.tables.columns import FEW, Column
 from losslab.tables.description import describe_table
 from losslab.tables.encoding import Encoder, fit_column, raw_matrix
 from losslab.tables.reader import Options, Table, TableColumn
-from losslab.tables.roles import has_id_name
+from losslab.tables.roles import has_id_name, has_time_name
 
 Names = str | int | list[str | int] | None
 STEPS_PER_EPOCH = 25  # The default batch size aims at this, within the next two limits.
@@ -117,7 +118,22 @@ class TableData(SplitData):
                 f"{self.path}: several identifiers repeat: {names}. Say whose rows must stay on one "
                 "side of the split, with data.group=NAME. To use one as an input: 'data.keep=[NAME]'"
             )
+        if not (named or unnamed or self.trained):
+            self.ask_about_hidden_groups()
         return min(named or unnamed, key=lambda pair: pair[0], default=(0, None))[1]
+
+    def ask_about_hidden_groups(self) -> None:
+        """Stops at an input such as `mouse`, from which a model could learn each target by heart."""
+        kept = {self.table.columns[self.table.index("keep", k)].name for k in self.options.keep}
+        for each in self.inputs if len(self.inputs) > 1 else ():
+            may_be_group = each.name not in kept and each.column["kind"] in ("number", "category")
+            if may_be_group and leaks.fixes_the_target(each.values, self.table.y):
+                group, keep = f'data.group="{each.name}"', f'data.keep=["{each.name}"]'
+                raise UsageError(
+                    f"{self.path}: rows with the same {each.name!r} always have the same target.\n"
+                    f"  If it says who or what a row is about, add {shlex.quote(group)}\n"
+                    f"  If it is a measurement, add {shlex.quote(keep)}"
+                )
 
     @cached_property
     def time_column(self) -> TableColumn | None:
@@ -133,15 +149,26 @@ class TableData(SplitData):
                 found.column["kind"] != "category", f"data.time: {name!r} holds no dates or numbers"
             )
             return found
-        dates = (each for each in self.inputs if each.column["kind"] == "date")
-        return next(
-            (
-                each
-                for each in dates
-                if leaks.drifts_with(each.values, table.y, bool(table.classes))
-            ),
-            None,
-        )
+        for each in table.columns:
+            kind = each.column.get("kind")
+            is_time = kind == "date" or (kind == "number" and has_time_name(each.name))
+            if is_time and each.role not in ("target", "group"):
+                times = self.times_of(each)
+                has_steps = kind == "date" or len(pd.unique(times)) > FEW
+                if has_steps and leaks.drifts_with(times, table.y, bool(table.classes)):
+                    return each
+        return None
+
+    def times_of(self, column: TableColumn) -> np.ndarray:
+        """Numbers that put the rows in order. A `year` is refined by a `month` and a `day`."""
+        times = column.values
+        if normalize_name(column.name) == "year":
+            by_name = {normalize_name(each.name): each for each in self.table.columns}
+            for part in map(by_name.get, ("month", "day")):
+                if not part or part.column.get("kind") != "number":
+                    break
+                times = 100 * times + part.values
+        return np.nan_to_num(times, nan=-np.inf)
 
     @cached_property
     def row_ids(self) -> tuple[np.ndarray, int]:
@@ -175,11 +202,7 @@ class TableData(SplitData):
         strata = y
         if not classes:  # A regression is stratified by the tenths of its first target.
             strata = np.searchsorted(np.percentile(y[:, 0], range(10, 100, 10)), y[:, 0])
-        times = (
-            None
-            if self.time_column is None
-            else np.nan_to_num(self.time_column.values, nan=-np.inf)
-        )
+        times = self.times_of(self.time_column) if self.time_column else None
         return Pool(strata, ids, groups=groups, classes=classes, times=times)
 
     def split_notes(self) -> list[str]:

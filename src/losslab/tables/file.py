@@ -103,6 +103,8 @@ class TableFile:
             raise UsageError(f"{self.path}: {missing_extra(str(error)) or error}") from None
         except Exception as error:  # Each reader has errors of its own for a damaged file.
             raise Failure(f"cannot read {self.path}: {error}") from None
+        for name in frame.select_dtypes("timedelta"):
+            frame[name] = frame[name].dt.total_seconds()
         return frame.reset_index(drop=not any(frame.index.names)).rename(columns=str)
 
     def rows(self, separator: str, width: int = 0) -> Iterator[Row]:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from losslab.tables.columns import Column, Values
+from losslab.tables.columns import FEW, Column, Values
 from losslab.tables.encoding import spread
 
 MIN_DISTINCT_ROWS = 20  # With fewer, holding out whole sets of identical rows says little.
@@ -17,14 +17,17 @@ def grid_steps(columns: list[Column], values: list[Values]) -> list[float | None
     """For each column, the step to which it is rounded when rows are compared.
 
     Saving a file again may round its decimals, so the steps are as coarse as they can be while two
-    different rows still almost never agree in all the columns that have decimals.
+    different rows still almost never agree in every column.
     """
     known: list[Any] = [
         v[~np.isnan(v)] if c["kind"] == "number" else None
         for c, v in zip(columns, values, strict=True)
     ]
     has_decimals = [each is not None and bool((each % 1 != 0).any()) for each in known]
-    cells_needed = 100.0 * len(values[0]) ** 2
+    # Only rows that agree in the other columns have to be told apart by their decimals.
+    others = [each for each, decimals in zip(values, has_decimals, strict=True) if not decimals]
+    alike = row_ids([{}] * len(others), others) if others else np.zeros(len(values[0]))
+    cells_needed = 100.0 * (np.bincount(pd.factorize(alike)[0]) ** 2).sum()
     per_column = float(np.clip(cells_needed ** (1 / max(1, sum(has_decimals))), 32, 1e6))
     exact = {"category": None, "number": 1.0, "date": 1 / 86400, "time": 1 / 86400}
     return [
@@ -90,6 +93,19 @@ def drifts_with(times: np.ndarray, y: np.ndarray, has_classes: bool) -> bool:
         if (explained - by_chance > max(0.02, 5 * error)).any():
             return True
     return False
+
+
+def fixes_the_target(values: Values, y: np.ndarray) -> bool:
+    """Whether a column has many values that repeat, and each always comes with the same target."""
+    if isinstance(values, np.ndarray) and (np.nan_to_num(values[:100]) % 1).any():
+        return False
+    codes = pd.factorize(values[: 4 * SAMPLE_ROWS], use_na_sentinel=False)[0]
+    y = y[: len(codes)].reshape(len(codes), -1)[:, 0]
+    first_rows = np.unique(codes, return_index=True)[1]
+    if not FEW < len(first_rows) <= len(y) / 3 or (y[first_rows][codes] != y).any():
+        return False
+    chance_to_differ = 1 - (pd.Series(y).value_counts(normalize=True) ** 2).sum()
+    return (len(y) - len(first_rows)) * chance_to_differ >= 10
 
 
 def giveaways(names: list[str], raw: np.ndarray, y: np.ndarray, has_classes: bool) -> list[str]:

@@ -69,7 +69,7 @@ def read_rows(
         raw = raw_matrix(columns, map(values_of, inputs, columns), len(cells[0].lines))
     except TwoReadings as error:
         raise Failure(
-            f"{error}. Write numbers as 1234.5 or 1.2340, and dates as 2024-01-31"
+            f"{error}. Save the file in the same way as the one that the run was trained on"
         ) from None
     return cells, inputs, raw
 

@@ -29,7 +29,7 @@ from losslab.tables.roles import has_id_name, role_of
 MIN_ROWS_PER_CLASS = 4  # On average. With fewer, whole numbers are a quantity and not classes.
 MAX_CLASSES = 10_000
 MAX_QUESTIONS = 5
-TOTAL_LABELS = ("total", "totals", "sum", "grand total")
+TOTAL_LABELS = ("total", "totals", "sum", "grand total", "average", "mean")
 MAY_MEAN_MISSING = ("na", "n/a", "#n/a", "nan", "null")  # "None" and "-" are fair names of classes.
 
 
@@ -154,7 +154,8 @@ class Table:
         }.items():
             if skipped:
                 self.notes.append(f"Left out, {what}: {listed_lines(skipped)}")
-        if cells[0].chunks[-1].rpartition("\0")[2].casefold().rstrip(":") in TOTAL_LABELS:
+        label = cells[0].chunks[-1].rpartition("\0")[2]
+        if label.casefold().rstrip(":") in TOTAL_LABELS and cells[0].texts().count(label) == 1:
             self.notes.append(f"Left out, as a total: line {lines[-1]}")
             kept[-1] = False
         self.target_readings, is_row = {}, kept.copy()
@@ -263,7 +264,7 @@ class Table:
             elif self.fitted or index in self.types:
                 lines.append(str(question))
             else:
-                lines.append(f"{question}. Correct it, or add {key}=category")
+                lines.append(f"{question}. Correct it, delete its row, or add {key}=category")
         if len(self.questions) > MAX_QUESTIONS:
             lines.append(f"{len(self.questions) - MAX_QUESTIONS} more columns are unclear.")
         if sum("number 1,234.5" in getattr(each, "options", ()) for _, each in self.questions) > 1:

@@ -16,6 +16,8 @@ ID_NAME = re.compile(
 CAMEL_CASE_ID = re.compile(r"[a-z](Id|ID)$|^[A-Z]ID$")
 # These names may also mean a quantity, so they count only if most values are different.
 NUMBERING_NAME = re.compile(r"^$|^unnamed:|(^|_)(index|key|number|no|nr|row|rownames)$")
+# Numbers under such a name, such as 20240131 or Unix seconds, say when a row was recorded.
+TIME_NAME = re.compile(r"(^|_)(date|datetime|timestamp)$|^(time|year)$")
 CODE = re.compile(r"[A-Za-z]+[-_ ]?\d+")  # Such as P017.
 MANY_CODES = 30
 
@@ -24,8 +26,12 @@ def has_id_name(name: str) -> bool:
     return bool(ID_NAME.search(normalize_name(name)) or CAMEL_CASE_ID.search(name))
 
 
+def has_time_name(name: str) -> bool:
+    return bool(TIME_NAME.search(normalize_name(name)))
+
+
 def role_of(name: str, reading: Reading, is_only_input: bool) -> str:
-    """ "input", "constant" or "identifier"."""
+    """Returns "input", "constant" or "identifier"."""
     kind, values = reading.column["kind"], reading.values
     if kind == "category":
         levels = values.categories
