@@ -70,7 +70,7 @@ class History(BetweenBatches):
             )
             self.validation_names: list[str] = []
             self.ending_epoch: int | None = None
-            self.has_started = False
+            self.has_started = self.has_restored = False
 
     def start_row(self) -> None:
         self.totals, self.read_at = TrainTotals(), time.monotonic()
@@ -96,6 +96,7 @@ class History(BetweenBatches):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.rows_to_keep, self.step_losses = state_dict["rows"], state_dict["first_steps"]
+        self.has_restored = True
         self.learning_rates = state_dict.get("rates")
         self.validation_names = state_dict.get("validation_names", [])
         if len(windows := state_dict.get("windows", ())) == self.trainer.world_size:
@@ -104,12 +105,20 @@ class History(BetweenBatches):
             self.row_metrics.load_state_dict(own.get("metrics", {}))
 
     def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
-        # A row is written before its checkpoint, so a kill can leave a row that will be redone.
+        if trainer.is_global_zero:
+            self.keep_earlier_fit()
         self.rows = self.run.history()[: self.rows_to_keep] if self.rows_to_keep else []
         self.best = self.monitor.best(self.rows)
         self.columns = self.run.save_history(self.rows) if trainer.is_global_zero else []
         self.loop.recorder.listen(self)
         self.has_started = True
+
+    def keep_earlier_fit(self) -> None:
+        """Sets aside what this fit would overwrite, as when a notebook's cell is run again."""
+        run, starts_over = self.run, not self.trainer.global_step and not self.has_restored
+        # A row is written before its checkpoint, so a kill can leave one row that is simply redone.
+        if len(run.history()) > self.rows_to_keep + 1 or (starts_over and run.last.exists()):
+            log.warning("The earlier fit in %s has been copied to %s", run.path, run.set_aside())
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         for stopper in trainer.early_stopping_callbacks:

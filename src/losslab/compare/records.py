@@ -43,4 +43,4 @@ def read_run(source: str) -> Record:
         monitor = Monitor(**config["monitor"]) if rows else Monitor()
     except (TypeError, AttributeError) as error:
         raise Failure(f"{run.config_file} is damaged: {error}") from error
-    return Record(source, rows, monitor, settings, str(result.get("status", "running")), tested)
+    return Record(source, rows, monitor, settings, run.status(), tested)

@@ -50,6 +50,8 @@ def main(arguments: list[str]) -> None:
 
 def report(sources: list[str], out: Path | None, *columns: str | None) -> list[Record]:
     """Prints the ranking and saves it with a chart in `out`, or prints JSON if `out` is None."""
+    if out is not None:
+        check_outputs(out, sources)
     records, unread = [], 0
     for source, paths in grouped(sources).items():
         try:
@@ -75,6 +77,16 @@ def report(sources: list[str], out: Path | None, *columns: str | None) -> list[R
     if unread:
         raise Failure(f"{unread} of {len(sources)} runs or logs could not be read")
     return records
+
+
+def check_outputs(out: Path, sources: list[str]) -> None:
+    """Refuses to overwrite anything but an earlier report."""
+    summary, advice = out / "summary.csv", "Choose another folder with --out"
+    is_input = any(Path(source).resolve() == summary.resolve() for source in sources)
+    require(not is_input, f"the report would overwrite its input, {summary}. {advice}")
+    if not (summary.is_file() and summary.read_bytes().startswith(b"rank,")):
+        for path in (summary, out / "comparison.png"):
+            require(not path.exists(), f"{path} is not from an earlier report. {advice}")
 
 
 def as_json(record: Record) -> dict[str, Any]:

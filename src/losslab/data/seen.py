@@ -45,6 +45,7 @@ class SeenSamples:
     fitted: dict[str, Any] | None = None  # The preprocessing that the weights were trained with.
     is_own: bool = False  # Whether this run has saved it. If not, it comes from `init_from`.
     thumbnails: Thumbnails = field(default_factory=dict)  # They identify resized copies of images.
+    labelled: np.ndarray = field(default_factory=no_ids)  # A hash of each sample with its target.
 
     def roles(self, ids: np.ndarray) -> np.ndarray:
         """For each id, the highest of NEW, TESTED, VALIDATED and TRAINED that applies."""
@@ -55,4 +56,4 @@ class SeenSamples:
         pairs = ((self.train, other.train), (self.val, other.val), (self.test, other.test))
         train, val, test = (distinct(np.concatenate(pair)) for pair in pairs)
         thumbnails = self.thumbnails | other.thumbnails
-        return SeenSamples(train, val, test, other.fitted, other.is_own, thumbnails)
+        return SeenSamples(train, val, test, other.fitted, other.is_own, thumbnails, other.labelled)

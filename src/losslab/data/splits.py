@@ -47,6 +47,15 @@ class Pool:
     groups: np.ndarray | None = None  # An id for each sample's group, such as its patient.
     classes: list[str] | None = None
     times: np.ndarray | None = None  # If given, the latest samples are held out.
+    targets: np.ndarray | None = None  # (samples, targets), if these are numbers and not `labels`.
+
+    def labelled_ids(self) -> np.ndarray:
+        """A hash of each sample together with its label, so that relabelling changes it."""
+        targets = self.labels[:, None] if self.targets is None else self.targets
+        hashes = self.ids.astype(np.uint64)
+        for column in targets.T:
+            hashes = hashes * np.uint64(0x9E3779B97F4A7C15) + column.astype(float).view(np.uint64)
+        return hashes
 
     @cached_property
     def units(self) -> np.ndarray:
@@ -105,7 +114,7 @@ class Pool:
             np.concatenate([ids[splits[name]] for ids in kinds])
             for name in ("train", "val", "test")
         )
-        return SeenSamples(train, val, test)
+        return SeenSamples(train, val, test, labelled=self.labelled_ids())
 
 
 class Unassigned:

@@ -34,12 +34,11 @@ def write_text(path: Path, text: str) -> None:
 
 
 def append_text(path: Path, text: str) -> None:
-    size = path.stat().st_size
+    """A full disk may accept only part of the text, so a reader must drop a last half line."""
     try:
         with path.open("ab") as file:
             file.write(text.encode())
             file.flush()
             os.fsync(file.fileno())
     except OSError as error:
-        os.truncate(path, size)  # A full disk may have accepted only part of the text.
         raise Failure(f"cannot write {path}: {error.strerror}") from error

@@ -4,8 +4,10 @@ import csv
 import io
 import json
 import math
+import shutil
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 from typing import Any, TypedDict, TypeVar, cast
 from zipfile import BadZipFile
@@ -16,11 +18,11 @@ import yaml
 from losslab.config import RunConfig
 from losslab.curves.history import COUNTERS, Row
 from losslab.data.info import DataInfo
-from losslab.data.seen import SeenSamples
+from losslab.data.seen import SeenSamples, no_ids
 from losslab.errors import Failure, UsageError
 from losslab.files.atomic import append_text, replacing, write_text
 from losslab.files.csv_output import csv_text
-from losslab.runs.lock import LOCK_FILE
+from losslab.runs.lock import LOCK_FILE, is_locked
 from losslab.runs.migration import upgrade_config
 
 FORMAT = 2
@@ -88,9 +90,19 @@ class Run:
     def discard(self) -> None:
         """Removes a run that never trained, and its folder unless other files are there."""
         for path in [*self.files(), self.path / LOCK_FILE]:
-            path.unlink(missing_ok=True)
+            with suppress(OSError):  # Windows cannot delete a file that is open.
+                path.unlink()
         with suppress(OSError):
             self.path.rmdir()
+
+    def set_aside(self) -> Path:
+        """Copies the run's files to earlier/1, earlier/2 and so on, and returns that folder."""
+        folder = next(path for n in count(1) if not (path := self.path / f"earlier/{n}").exists())
+        for path in self.files():
+            copy = folder / path.relative_to(self.path)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, copy)
+        return folder
 
     def config(self) -> RunConfig:
         return upgrade_config(read(self.config_file, parse_config))
@@ -115,12 +127,14 @@ class Run:
                 # Only runs on a folder of images have thumbnails, and none before version 0.4.
                 owners, thumbnails = ids.get("thumbnail_ids", ()), ids.get("thumbnails", ())
                 by_id = dict(zip(map(int, owners), thumbnails, strict=True))
-                return SeenSamples(*splits, self.data_info().fitted, True, by_id)
+                labelled = ids.get("labelled", no_ids())
+                return SeenSamples(*splits, self.data_info().fitted, True, by_id, labelled)
         except (EOFError, KeyError, ValueError, BadZipFile) as error:
             raise Failure(f"{self.seen_file} is damaged") from error
 
     def save_seen(self, seen: SeenSamples) -> None:
         arrays: dict[str, Any] = {"train": seen.train, "val": seen.val, "test": seen.test}
+        arrays["labelled"] = seen.labelled
         if seen.thumbnails:
             arrays["thumbnail_ids"] = np.array(list(seen.thumbnails), np.uint64)
             arrays["thumbnails"] = np.stack(list(seen.thumbnails.values()))
@@ -133,6 +147,11 @@ class Run:
         if result and result["format"] > FORMAT:
             raise Failure(f"{self.result_file} has format {result['format']}, newer than {FORMAT}")
         return result
+
+    def status(self) -> str:
+        """The status in result.json, or "killed" if that says "running" and no process is."""
+        status = str(self.result().get("status", "running"))
+        return "killed" if status == "running" and not is_locked(self.path) else status
 
     def save_result(self, result: Result) -> None:
         strict: dict[str, Any] = {"format": FORMAT, **result}
@@ -184,7 +203,8 @@ def parse_result(text: str) -> Result:
 
 def parse_history(text: str) -> list[Row]:
     rows: list[Row] = []
-    for cells in csv.DictReader(io.StringIO(text)):
+    whole_lines = text[: text.rfind("\n") + 1]  # A power cut can leave half a line at the end.
+    for cells in csv.DictReader(io.StringIO(whole_lines)):
         # `csv_text` puts an apostrophe before a name that a spreadsheet would take for a formula.
         row = {name.removeprefix("'"): float(cell) for name, cell in cells.items() if cell != ""}
         rows.append(row | {"epoch": int(row["epoch"]), "step": int(row["step"])})

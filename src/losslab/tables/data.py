@@ -203,7 +203,9 @@ class TableData(SplitData):
         if not classes:  # A regression is stratified by the tenths of its first target.
             strata = np.searchsorted(np.percentile(y[:, 0], range(10, 100, 10)), y[:, 0])
         times = self.times_of(self.time_column) if self.time_column else None
-        return Pool(strata, ids, groups=groups, classes=classes, times=times)
+        return Pool(
+            strata, ids, groups=groups, classes=classes, times=times, targets=None if classes else y
+        )
 
     def split_notes(self) -> list[str]:
         notes = []

@@ -1,6 +1,7 @@
 """Records how a run has ended: result.json, the closing summary and the loggers' last entries."""
 
 import logging
+import os
 import platform
 import shlex
 import subprocess
@@ -20,6 +21,7 @@ from losslab.curves.findings import Finding, diagnose, too_short
 from losslab.curves.history import Axis, Monitor, Row, axis_of, metrics_of
 from losslab.errors import Diverged, Pruned, Requeue, UsageError, describe
 from losslab.process import signals, slurm
+from losslab.runs.backup import Backup
 from losslab.runs.folder import Result, Run
 
 if TYPE_CHECKING:
@@ -44,7 +46,8 @@ class Outcome:
         self.trainer: Trainer | None = None
         self.axis = axis_of([], config["trainer"].get("val_check_interval"))
         self.provenance = provenance_of(command) | more
-        earlier = run.result().get("provenance")
+        self.before = Backup(run)
+        earlier = self.before.result.get("provenance")
         self.began = time.monotonic() - (earlier["seconds"] if earlier else 0)
         if earlier:
             self.provenance = earlier | {"resumed": [*earlier.get("resumed", []), self.provenance]}
@@ -76,23 +79,38 @@ class Outcome:
                 if signals.received or not isinstance(error, Exception):
                     status = "interrupted"
                 with suppress(Exception):  # On a full disk, the first error is the one to show.
-                    result = self.save(status, error)
-                    if not isinstance(error, UsageError):
-                        self.announce(result)
+                    self.record_error(status, error)
                 signals.stop_if_signalled()
                 raise
+
+    def record_error(self, status: str, error: BaseException) -> None:
+        """A resume that has saved nothing leaves the run as it was, if finished or if refused."""
+        is_refused, earlier = isinstance(error, UsageError), self.before.result
+        if self.before.is_current() and (is_refused or earlier["status"] == "finished"):
+            self.before.restore()
+            self.config = self.run.config()
+            self.close_loggers(earlier | {"metrics": numbers_in(earlier["metrics"])})
+            log.info("%s is as it was before this command", self.run.path)
+        elif is_refused:
+            self.save(status, error)
+        else:
+            self.announce(self.save(status, error))
 
     def save(
         self, status: str, error: BaseException | None = None, fitted: FitResult | None = None
     ) -> Result:
         rows = self.run.history()
         best = Monitor(**self.config["monitor"]).best(rows) if rows else None
+        metrics, baseline, earlier = metrics_of(best), {}, self.before.result
+        if best and best["step"] == earlier.get("best_step"):  # Its test scores are still true.
+            metrics |= numbers_in(earlier["metrics"])
+            baseline = numbers_in(earlier.get("baseline", {}))
         result = Result(
             status=status,
             best_epoch=int(best["epoch"]) if best else None,
             best_step=int(best["step"]) if best else None,
-            metrics=metrics_of(best) | (fitted.metrics if fitted else {}),
-            baseline=fitted.baseline if fitted else {},
+            metrics=metrics | (fitted.metrics if fitted else {}),
+            baseline=baseline | (fitted.baseline if fitted else {}),
             findings=[asdict(finding) for finding in diagnose(rows, self.axis)],
             note=too_short(rows, self.axis),
             error=describe(error) if error and status in ("failed", "diverged") else None,
@@ -110,10 +128,21 @@ class Outcome:
             figure = loss_figure(self.run.history(), self.config["name"], axis=self.axis)
             save_figure(figure, self.run.chart)
         print(printable(summary(self.run, result, self.axis)), flush=True)
+        self.close_loggers(result)
+
+    def release_files(self) -> None:
+        for logger in self.trainer.loggers if self.trainer else ():
+            logger.finalize("failed")
+
+    def close_loggers(self, result: Result) -> None:
         if self.trainer:
             from losslab.callbacks.loggers import close_loggers
 
             close_loggers(self.trainer.loggers, self.run, self.config, result, self.axis)
+
+
+def numbers_in(metrics: dict[str, Any]) -> Row:
+    return {name: value for name, value in metrics.items() if value is not None}
 
 
 def provenance_of(command: str) -> dict[str, Any]:
@@ -163,7 +192,7 @@ def check_command(train_command: str) -> str | None:
 def git(*arguments: str) -> str | None:
     """git's output, or None if there is no git or no repository."""
     try:
-        output = subprocess.run(["git", *arguments], capture_output=True, text=True, check=True)
+        output = subprocess.run(["git", *arguments], capture_output=True, check=True)
     except (OSError, subprocess.CalledProcessError):
         return None
-    return output.stdout.strip()
+    return os.fsdecode(output.stdout).strip()

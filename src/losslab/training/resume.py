@@ -76,11 +76,18 @@ def check_resumable(config: RunConfig, run: Run, overrides: Overrides) -> None:
     from losslab.training.seen_data import build_data_for_run, check_same_data
     from losslab.training.trainers import make_trainer
 
+    has_checkpoint = run.last.exists() or run.best.exists()
+    # The first row is written just before the first checkpoint, so it alone may be trained again.
+    has_results = run.result().get("status") == "finished" or len(run.history()) > 1
+    require(
+        has_checkpoint or not has_results,
+        f"{run.last} is missing, and training from the start would overwrite the run's results",
+    )
     data = build_data_for_run(config, run)
     info = build.describe_data(config, data, run.data_info())
     check_same_data(run, data, info, overrides)
     make_trainer(config["trainer"], logger=False, enable_checkpointing=False)
-    if not (run.last.exists() or run.best.exists()):
+    if not has_checkpoint:
         return
     checkpoint, model = weights.open_checkpoint(run, run.last), build.build_model(config, info)
     if not weights.may_add_layers(model):

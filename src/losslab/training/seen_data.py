@@ -1,6 +1,7 @@
 """Tells the data which samples a run's weights have seen, so that no score includes them."""
 
 import logging
+import shlex
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +11,7 @@ from losslab.config import RunConfig
 from losslab.config.overrides import Overrides
 from losslab.config.settings import DATA_PATHS
 from losslab.data.info import DataInfo
-from losslab.data.seen import SeenSamples
+from losslab.data.seen import SeenSamples, is_among
 from losslab.data.splits import SplitData
 from losslab.errors import Failure, require
 from losslab.runs.folder import Run
@@ -88,6 +89,15 @@ def check_same_data(
         then, now = saved.get(name), current.get(name)
         differ = f"data: the run has the {name} {str(then)[:200]}, and this data {str(now)[:200]}"
         require(then == now, differ)
+    if isinstance(data, SplitData) and data.pool:
+        # Samples may be added, or removed. One that is edited looks like both at once.
+        before, present = data.seen.labelled, data.pool.labelled_ids()
+        changed = min((~is_among(before, present)).sum(), (~is_among(present, before)).sum())
+        require(
+            not changed,
+            f"{changed:,} of the samples that {run.path} knows have been changed or relabelled. "
+            f"To start a new run from its weights: init_from={shlex.quote(str(run.path))}",
+        )
     # Without a record of the samples, one added file could shift training data into a score.
     has_changed = info.fingerprint and info.fingerprint != saved.get("fingerprint")
     if has_changed and not isinstance(data, SplitData):

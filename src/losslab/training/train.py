@@ -18,6 +18,7 @@ from losslab.runs.folder import Run
 from losslab.runs.lock import locked
 from losslab.training.hydra_main import run_single_job
 from losslab.training.outcome import FitResult, Outcome
+from losslab.training.resume import check_resumable
 
 if TYPE_CHECKING:
     from pytorch_lightning import Callback
@@ -83,16 +84,21 @@ def train_in_folder(
 
     taken = f"{run.path} already holds a run: choose another folder, or use `{program()} resume`"
     require(not (is_new and run.files()), taken)
-    with locked(run.path):
-        require(not (is_new and run.files()), taken)  # Another process may have been quicker.
-        run.save_config(config)
-        choices = {group: hydra.runtime.choices.get(group) for group in COMPARED_GROUPS}
-        outcome = Outcome(run, config, command, choices=choices, label=sweep_label or "")
-        try:
+    outcome = None
+    try:
+        with locked(run.path):
+            require(not (is_new and run.files()), taken)  # Another process may have been quicker.
+            if is_new:
+                run.save_config(config)
+            elif run.history():
+                check_resumable(config, run, {})
+            choices = {group: hydra.runtime.choices.get(group) for group in COMPARED_GROUPS}
+            outcome = Outcome(run, config, command, choices=choices, label=sweep_label or "")
             with outcome.recording_errors():
                 outcome.save("running")
                 outcome.finish(check_and_fit(outcome))
-        except UsageError:
-            if sweep_label is None and not run.last.exists():
-                run.discard()  # The corrected command can then use the same folder.
-            raise
+    except UsageError:
+        if outcome and sweep_label is None and not run.last.exists():
+            outcome.release_files()
+            run.discard()  # The corrected command can then use the same folder.
+        raise
