@@ -18,7 +18,7 @@ from losslab.lightning_patches.log_recorder import LogRecorder
 from losslab.lightning_patches.module_state import ModuleState, load_module_state, module_state
 from losslab.lightning_patches.sharded import gather_checkpoint, is_sharded, load_shards
 from losslab.lightning_patches.typed import callbacks_of, is_by_step
-from losslab.process.ranks import from_ranks
+from losslab.process.ranks import to_rank_zero
 from losslab.runs.checkpoint_files import Checkpoint
 
 
@@ -175,7 +175,10 @@ class EpochLoop(_TrainingEpochLoop):
     # Saving
 
     def dump_checkpoint(self, stopped: bool) -> Checkpoint:
-        """Lightning's checkpoint with a `ResumeState`. Call it on all ranks, between batches."""
+        """Lightning's checkpoint with a `ResumeState`. Only rank 0 gets all of it.
+
+        All ranks must call this together, between batches.
+        """
         trainer, inside_epoch = self.trainer, not self.epoch_is_over
         module, val_loaders = trainer.lightning_module, self.val_loop._combined_loader
         keeps_gradients = self._should_accumulate() or not module.automatic_optimization
@@ -193,7 +196,7 @@ class EpochLoop(_TrainingEpochLoop):
         checkpoint = gather_checkpoint(trainer)
         # Lightning saves only rank 0's loader state, and `position` has each rank's.
         checkpoint["loops"]["fit_loop"]["state_dict"].pop("combined_loader", None)
-        ranks = from_ranks(trainer, state)
+        ranks = to_rank_zero(trainer, state)
         resume = ResumeState(inside_epoch=inside_epoch, stopped=stopped, ranks=ranks)
         return checkpoint | {"resume": resume}
 

@@ -20,9 +20,10 @@ from pytorch_lightning import Trainer
 from pytorch_lightning.plugins.environments import SLURMEnvironment
 from pytorch_lightning.strategies import ParallelStrategy
 
-from losslab.errors import Failure
+from losslab.errors import Diverged, Failure, Pruned, Requeue
 from losslab.process import slurm
 from losslab.process.environment import environment
+from losslab.process.ranks import leave_group
 
 # Each worker has a pipe to rank 0, whose number is in this environment variable. The worker writes
 # READY to it when it has started, and then DONE or the text of its error.
@@ -49,7 +50,7 @@ def other_ranks(trainer: Trainer, job: object, on_abort: OnAbort) -> Iterator[No
         if pipe := os.environ.get(REPORT_PIPE):
             os.write(int(pipe), READY)
         else:
-            cleanup.callback(leave_group)  # This runs last, as it could hang on a stuck worker.
+            cleanup.callback(drop_group)  # This runs last, as it could hang on a stuck worker.
         if not cluster.creates_processes_externally:
             if slurm.has_one_task_per_node() and trainer.num_nodes > 1:
                 node = SLURMEnvironment()
@@ -60,9 +61,14 @@ def other_ranks(trainer: Trainer, job: object, on_abort: OnAbort) -> Iterator[No
                 workers.append(Worker(rank, job))
                 cleanup.callback(workers[-1].close)
         with watching(workers, on_abort):
-            yield
+            try:
+                yield
+            except (Diverged, Pruned, Requeue):  # All ranks raise these at the same point.
+                strategy.barrier()
+                leave_group()
+                raise
             strategy.barrier()  # No rank may close a connection that another is still reading.
-            leave_group()  # Under NCCL, all ranks must do this together.
+            leave_group()
             for worker in workers:
                 worker.process.wait()
 
@@ -159,6 +165,8 @@ def watching(workers: list[Worker], on_abort: OnAbort) -> Iterator[None]:
         raise failure
 
 
-def leave_group() -> None:
-    if torch.distributed.is_initialized():
-        torch.distributed.destroy_process_group()
+def drop_group() -> None:
+    """Leaves the group after an error, when the other ranks may be stuck or dead."""
+    if (group := torch.distributed.group.WORLD) and torch.distributed.get_backend() == "nccl":
+        group.abort()  # `leave_group` alone would wait for the others.
+    leave_group()

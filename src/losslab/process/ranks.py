@@ -1,7 +1,8 @@
 """Exchanging Python values between ranks, the processes that train one model together."""
 
 import hashlib
-from typing import TypeVar
+from functools import cache
+from typing import Any, TypeVar
 
 import torch
 from lightning_utilities.core.apply_func import apply_to_collection
@@ -15,8 +16,37 @@ def from_ranks(trainer: Trainer, value: T) -> list[T]:
     """Every rank's `value`, in the order of the ranks. All ranks must call this together."""
     values = [value] * trainer.world_size
     if trainer.world_size > 1:
-        torch.distributed.all_gather_object(values, value)
+        torch.distributed.all_gather_object(values, value, cpu_group())
     return values
+
+
+def to_rank_zero(trainer: Trainer, value: T) -> list[T]:
+    """Like `from_ranks`, for large values. The other ranks get only their own."""
+    values = [value] * (trainer.world_size if trainer.is_global_zero else 1)
+    if trainer.world_size > 1:
+        receiver = values if trainer.is_global_zero else None
+        torch.distributed.gather_object(value, receiver, group=cpu_group())
+    return values
+
+
+def from_rank_zero(trainer: Trainer, value: T) -> T:
+    values = [value]
+    if trainer.world_size > 1:
+        torch.distributed.broadcast_object_list(values, src=0, group=cpu_group())
+    return values[0]
+
+
+@cache
+def cpu_group() -> Any:
+    """A group that sends through the CPUs' memory. NCCL would copy every value onto each GPU."""
+    return torch.distributed.new_group(backend="gloo")
+
+
+def leave_group() -> None:
+    """Under NCCL, all ranks must call this together."""
+    cpu_group.cache_clear()
+    if torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()
 
 
 def shard_of(trainer: Trainer) -> tuple[int, int]:

@@ -13,6 +13,7 @@ from losslab.config.settings import plugins_of
 from losslab.errors import Failure, require
 from losslab.lightning_patches.sharded import is_sharded, load_sharded_weights
 from losslab.models.supervised import Supervised
+from losslab.process.ranks import from_rank_zero
 from losslab.runs.checkpoint_files import Checkpoint, read_checkpoint
 from losslab.runs.folder import Run
 from losslab.training.build import build_model
@@ -51,7 +52,7 @@ def load_weights(model: LightningModule, checkpoint: Checkpoint, path: Path) -> 
 def load_on_all_ranks(trainer: Trainer, checkpoint: Checkpoint | None, path: Path) -> None:
     """Loads rank 0's checkpoint on every rank, as other machines may not see the file."""
     weights = checkpoint and {k: v for k, v in checkpoint.items() if k != "optimizer_states"}
-    weights = trainer.strategy.broadcast(weights)
+    weights = from_rank_zero(trainer, weights)
     assert weights
     if is_sharded(trainer.strategy):
         trainer.lightning_module.on_load_checkpoint(weights)
