@@ -5,6 +5,7 @@ import os
 import shlex
 import sys
 from importlib import import_module
+from io import TextIOWrapper
 from pathlib import Path
 
 from hydra.core.override_parser.types import Quote, QuotedString
@@ -30,6 +31,12 @@ def usage() -> str:
 
 
 def main() -> None:
+    for stream in (
+        sys.stdout,
+        sys.stderr,
+    ):  # Windows would use a code page that lacks most letters.
+        if isinstance(stream, TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors=stream.errors)
     signals.install()
     tune_memory()
     if str(Path.cwd()) not in sys.path:  # This lets a `_target_` name a module in this folder.

@@ -15,6 +15,7 @@ from matplotlib.font_manager import FontProperties, findfont, fontManager, get_f
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from losslab.console import printable
+from losslab.errors import Failure
 from losslab.files.atomic import replacing
 
 TRAIN: dict[str, Any] = {"color": "#d62728", "linestyle": "-", "label": "train"}
@@ -101,6 +102,11 @@ def legend_below(figure: Figure, axes: Axes, columns: int) -> None:
 
 
 def save_figure(figure: Figure, path: Path) -> None:
-    with replacing(path) as file, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # A font may lack a name's script.
-        figure.savefig(file, format="png", dpi=100)
+    try:
+        with replacing(path) as file, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")  # A font may lack a script.
+            figure.savefig(file, format=path.suffix[1:], dpi=100)
+    except Failure as error:  # Windows cannot replace a file that a viewer has open.
+        if not (isinstance(error.__cause__, PermissionError) and path.exists()):
+            raise
+        warnings.warn(f"{path} is out of date: close the program that has it open", stacklevel=2)

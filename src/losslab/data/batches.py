@@ -3,8 +3,8 @@
 A plain DataLoader fetches each sample and then stacks them. These index the tensors once per batch.
 """
 
-import multiprocessing
 import random
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any, TypeGuard
 
@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, default_collate, get_worker_info
 
 Batch = tuple[Tensor, Tensor]
-START_METHOD = "fork" if "fork" in multiprocessing.get_all_start_methods() else "spawn"
+START_METHOD = "fork" if sys.platform == "linux" else "spawn"  # Forking is unsafe on macOS.
 
 
 def unchanged(value: Any) -> Any:

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 
 def is_rank_zero() -> bool:
     """False for the processes that torchrun or srun start beside the first."""
+    if "TORCHELASTIC_RUN_ID" in os.environ:  # torchrun numbers the nodes in an order of its own.
+        return os.environ.get("RANK", "0") == "0"
     return all(os.environ.get(name, "0") == "0" for name in ("RANK", "NODE_RANK", "SLURM_PROCID"))
 
 

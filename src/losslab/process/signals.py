@@ -19,7 +19,8 @@ def install() -> None:
 
 def stop(number: int, frame: FrameType | None) -> None:
     received.append(number)
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # Loader workers die too, which is no error.
+    if hasattr(signal, "SIGCHLD"):  # Windows has none.
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # Loader workers die too, which is no error.
     stop_if_signalled()
 
 

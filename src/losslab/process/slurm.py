@@ -13,6 +13,9 @@ warned = Event()
 
 
 def job_id() -> str | None:
+    """One task of an array has the array's own SLURM_JOB_ID, which would requeue all its tasks."""
+    if array := os.environ.get("SLURM_ARRAY_JOB_ID"):
+        return f"{array}_{os.environ['SLURM_ARRAY_TASK_ID']}"
     return os.environ.get("SLURM_JOB_ID")
 
 

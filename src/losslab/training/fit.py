@@ -2,6 +2,7 @@
 
 import logging
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -100,6 +101,7 @@ def check_ranks(
 ) -> None:
     """Refuses a number of ranks, or a strategy, that does not suit the model or the data."""
     if trainer.world_size > 1:
+        require(sys.platform != "win32", "Windows can run only one rank: use trainer.devices=1")
         full_batch = "this data is one full batch and cannot be split: use trainer.devices=1"
         require(info.splittable, full_batch)
     else:
