@@ -38,6 +38,8 @@ class Result(TypedDict, total=False):
     best_epoch: int | None
     best_step: int | None
     metrics: dict[str, Any]  # In the file, a number that is not finite is null.
+    monitor: dict[str, Any]
+    revalidated: bool  # Whether the validation metrics are those of best.ckpt, and not of a row.
     baseline: dict[str, Any]
     findings: list[dict[str, str]]
     note: str | None
@@ -52,6 +54,7 @@ class Run:
         self.data_file = self.path / "data.json"
         self.seen_file = self.path / "samples.npz"
         self.data_report = self.path / "data.txt"
+        self.packages_file = self.path / "packages.txt"
         self.history_file = self.path / "history.csv"
         self.result_file = self.path / "result.json"
         self.chart = self.path / "loss.png"
@@ -71,12 +74,16 @@ class Run:
         """Where TensorBoard's files go. A sweep's job has a subfolder named after its settings."""
         return self.path / self.result().get("provenance", {}).get("label", "")
 
+    def code_folder(self, version: int) -> Path:
+        """The copies of the source files. The version is 1 unless a resume has found an edit."""
+        return self.path / ("code" if version <= 1 else f"code.{version}")
+
     def event_files(self) -> list[Path]:
         return sorted(self.event_folder().glob(EVENT_FILES))
 
     def files(self) -> list[Path]:
         """The files that training has written here."""
-        own = [self.config_file, self.data_file, self.seen_file, self.log]
+        own = [self.config_file, self.data_file, self.seen_file, self.log, self.packages_file]
         own += [
             self.data_report,
             self.history_file,
@@ -89,6 +96,7 @@ class Run:
 
     def discard(self) -> None:
         """Removes a run that never trained, and its folder unless other files are there."""
+        shutil.rmtree(self.code_folder(1), ignore_errors=True)
         for path in [*self.files(), self.path / LOCK_FILE]:
             with suppress(OSError):  # Windows cannot delete a file that is open.
                 path.unlink()

@@ -84,6 +84,8 @@ def train_in_folder(
 
     taken = f"{run.path} already holds a run: choose another folder, or use `{program()} resume`"
     require(not (is_new and run.files()), taken)
+    has_code = is_new and run.code_folder(1).exists()
+    require(not has_code, f"{run.code_folder(1)} would be overwritten: choose another run folder")
     outcome = None
     try:
         with locked(run.path):
