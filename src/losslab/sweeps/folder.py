@@ -3,7 +3,7 @@
 import json
 import re
 import shutil
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from losslab.files.atomic import write_text
@@ -21,6 +21,7 @@ class Plan:
     hydra_overrides: list[str]
     options: list[str]  # Hydra's --config-name and --config-dir
     directory: str  # Where the command was given.
+    moved_data: dict[str, str] = field(default_factory=dict)  # New paths, given to `resume`.
 
 
 class Sweep:

@@ -3,12 +3,13 @@
 import shlex
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
 from losslab.config import RunConfig
+from losslab.config.overrides import with_overrides
 from losslab.config.settings import check_config, resolve
 from losslab.console import program
 from losslab.errors import UsageError, require
@@ -35,6 +36,7 @@ def train(
     arguments: list[str],
     sweep_label: str | None = None,
     callbacks: Sequence["Callback"] = (),
+    overrides: dict[str, Any] | None = None,
 ) -> Run:
     """Trains one run in the folder that Hydra has made. A sweep calls this for each of its jobs."""
     run = Run(HydraConfig.get().runtime.output_dir)
@@ -42,9 +44,11 @@ def train(
     try:
         if is_restart(run, command, in_sweep=sweep_label is not None):
             if run.result().get("status") not in FINAL_STATUSES:
-                train_in_folder(run.config(), run, command, sweep_label, callbacks, is_new=False)
+                config = with_overrides(run.config(), overrides) if overrides else run.config()
+                train_in_folder(config, run, command, sweep_label, callbacks, is_new=False)
         else:
-            train_in_folder(resolve(cfg), run, command, sweep_label, callbacks, is_new=True)
+            config = with_overrides(resolve(cfg), overrides) if overrides else resolve(cfg)
+            train_in_folder(config, run, command, sweep_label, callbacks, is_new=True)
     finally:
         # Hydra also makes a folder for a run that is refused, and for each rank under torchrun.
         with suppress(OSError):

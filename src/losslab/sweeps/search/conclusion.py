@@ -10,16 +10,19 @@ from losslab.console import printable, program
 from losslab.curves.style import save_figure
 from losslab.sweeps.folder import Sweep
 from losslab.sweeps.search.chart import Point, search_figure
-from losslab.sweeps.search.study import open_study
+from losslab.sweeps.search.repeats import as_overrides
+from losslab.sweeps.search.scores import has_winner
+from losslab.sweeps.search.study import open_study, repair_journal
 
 log = logging.getLogger(__name__)
 
 
 def conclude(sweep: Sweep) -> None:
+    repair_journal(sweep)
     study = open_study(sweep)
     trials = study.get_trials(states=[TrialState.COMPLETE, TrialState.PRUNED])
     scored = [each for each in trials if each.value is not None and math.isfinite(each.value)]
-    if not any(each.state == TrialState.COMPLETE for each in scored):
+    if not has_winner(study):
         log.warning("No trial has finished with a %s", study.user_attrs.get("metric", "score"))
         return
     best, metric = study.best_trial, study.user_attrs["metric"]
@@ -44,6 +47,11 @@ def conclude(sweep: Sweep) -> None:
         else [*fixed, "hydra.mode=RUN"]
     )
     chosen = [f"{key}={value}" for key, value in best.params.items()]
+    repeats = study.user_attrs.get("repeats", {})
+    if "hydra.mode=RUN" in fixed:  # One run can take only one of the repeats.
+        chosen += [f"{key}={values[0]}" for key, values in repeats.items()]
+    elif repeats:
+        chosen += [*as_overrides(repeats), "-m"]
     command = shlex.join([program(), "train", *sweep.plan().options, *fixed, *chosen])
     pruned = sum(point.pruned for point in points)
     winner = f"number {best.number}, with {printable(metric)} {best.value:.4g}"

@@ -1,6 +1,6 @@
 """Translates Hydra's sweep syntax into Optuna's search distributions."""
 
-from collections.abc import Callable
+from decimal import Decimal
 from functools import partial
 from typing import Any
 
@@ -9,7 +9,7 @@ from optuna import Trial
 
 from losslab.errors import require
 
-Suggest = Callable[[Trial], Any]
+Suggest = partial[Any]  # One of Trial's `suggest` methods, with all arguments but the trial.
 
 
 def suggester(override: Override) -> Suggest:
@@ -35,3 +35,19 @@ def suggester(override: Override) -> Suggest:
     if getattr(sweep, "shuffle", False):
         choices.sort()  # A resumed study needs the choices in the same order as before.
     return partial(Trial.suggest_categorical, name=name, choices=choices)
+
+
+def values_of(suggest: Suggest) -> list[Any]:
+    """Every value that a key can take, for the samplers that try them all."""
+    given = suggest.keywords
+    if "choices" in given:
+        return list(given["choices"])
+    kind = int if suggest.func is Trial.suggest_int else float
+    require(
+        kind is int or "step" in given,
+        f"{given['name']}: this sampler tries every value, so give a list or a range, not an "
+        "interval. hydra.sweeper.params=null drops the keys of the search's file",
+    )
+    # With floats, 0.1 + 2 * 0.1 would be more than 0.3.
+    low, high, step = (Decimal(str(given.get(name, 1))) for name in ("low", "high", "step"))
+    return [kind(low + index * step) for index in range(int((high - low) / step) + 1)]
