@@ -13,6 +13,7 @@ hydra:
 
         -m                a sweep, as in: -m optimizer.lr=0.01,0.001 seed=0,1,2
         --cfg job         print the config, with every key, and stop
+        --repeat RUN      train again with that run's config and code
         --config-dir DIR  also look for configs in DIR
 
       Experiments:

@@ -16,7 +16,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import NamedTuple
 
-from losslab.files.atomic import replacing, write_text
+from losslab.files.atomic import replacing
 from losslab.runs.folder import Result, Run
 
 Digests = dict[str, str]  # A hash of each file's meaning, by its name.
@@ -100,10 +100,10 @@ def save_code(folder: Path, known: Digests) -> Digests:
     return known | {name: each.digest for name, each in new.items()}
 
 
-def save_packages(run: Run) -> None:
-    # The folders' names are enough. Reading each package's metadata would take 50 times as long.
-    found = {each.stem for folder in sys.path for each in Path(folder).glob("*.dist-info")}
-    write_text(run.packages_file, "".join(sorted(f"{n.replace('-', '==', 1)}\n" for n in found)))
+def installed_packages() -> dict[str, str]:
+    # The folders' names are enough. Reading each package's metadata would be much slower.
+    names = (each.stem for folder in sys.path[::-1] for each in Path(folder).glob("*.dist-info"))
+    return dict(name.partition("-")[::2] for name in names)
 
 
 def versions_of(result: Result) -> list[Digests]:
@@ -133,4 +133,6 @@ def todays_file(name: str) -> Path | None:
 def changed_since(digests: Digests) -> list[str]:
     """The files that are different today, or gone."""
     paths = {name: todays_file(name) for name in digests}
-    return [n for n, path in paths.items() if not path or digest_of(path.read_bytes()) != digests[n]]
+    return [
+        n for n, path in paths.items() if not path or digest_of(path.read_bytes()) != digests[n]
+    ]

@@ -156,6 +156,21 @@ class Run:
             raise Failure(f"{self.result_file} has format {result['format']}, newer than {FORMAT}")
         return result
 
+    def readable_result(self) -> Result:
+        """Like `result`, but empty if the file is damaged or too new."""
+        with suppress(Failure):
+            return self.result()
+        return {}
+
+    def packages(self) -> dict[str, str]:
+        if not self.packages_file.exists():
+            return {}
+        return read(self.packages_file, lambda text: dict(n.split("==") for n in text.split()))
+
+    def save_packages(self, versions: dict[str, str]) -> None:
+        lines = (f"{name}=={version}\n" for name, version in versions.items())
+        write_text(self.packages_file, "".join(sorted(lines, key=str.lower)))
+
     def status(self) -> str:
         """The status in result.json, or "killed" if that says "running" and no process is."""
         status = str(self.result().get("status", "running"))

@@ -25,6 +25,7 @@ from losslab.models.supervised import Supervised
 from losslab.process.environment import environment
 from losslab.process.launch import other_ranks
 from losslab.process.speed import speed_settings
+from losslab.runs.code import versions_of
 from losslab.runs.folder import Run
 from losslab.training import build
 from losslab.training.optimizer_check import OptimizerCheck
@@ -87,13 +88,16 @@ def fit(
         scorer = Scorer(config, run, model, data, trainer.loggers)
         [checkpoints] = callbacks_of(trainer, Checkpoints)
         metrics = {}
-        if checkpoints.best_is_average and trainer.enable_validation:
-            log.info("best.ckpt holds the weights that SWA averaged, so it is validated once more")
+        has_edits = len(versions_of(run.readable_result())) > 1
+        revalidates = (checkpoints.best_is_average or has_edits) and trainer.enable_validation
+        if revalidates:
+            reason = "The code was edited" if has_edits else "SWA has averaged the weights"
+            log.info("%s, so best.ckpt is validated once more", reason)
             metrics = scorer.validate()
         if config["test"] and can_test(config, model, data):
             metrics |= scorer.test(typed_trainer(trainer).callbacks)
         baseline_scores = baseline.scores(trainer, model)
-    return FitResult(metrics, baseline_scores, checkpoints.ran_out_of_time)
+    return FitResult(metrics, baseline_scores, checkpoints.ran_out_of_time, revalidates)
 
 
 def check_ranks(

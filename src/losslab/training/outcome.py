@@ -21,6 +21,7 @@ from losslab.curves.findings import Finding, diagnose, too_short
 from losslab.curves.history import Axis, Monitor, Row, axis_of, metrics_of
 from losslab.errors import Diverged, Pruned, Requeue, UsageError, describe
 from losslab.process import signals, slurm
+from losslab.runs import code
 from losslab.runs.backup import Backup
 from losslab.runs.folder import Result, Run
 
@@ -36,6 +37,7 @@ class FitResult(NamedTuple):
     metrics: Row  # Those that were measured on best.ckpt after the fit.
     baseline: Row
     ran_out_of_time: bool
+    revalidated: bool  # Whether `metrics` has validation's too.
 
 
 class Outcome:
@@ -51,6 +53,7 @@ class Outcome:
         self.began = time.monotonic() - (earlier["seconds"] if earlier else 0)
         if earlier:
             self.provenance = earlier | {"resumed": [*earlier.get("resumed", []), self.provenance]}
+        self.has_new_code = False
         self.provenance.setdefault("id", token_hex(6))  # W&B continues a run by this id.
 
     def start(self, config: RunConfig, trainer: "Trainer") -> None:
@@ -58,7 +61,24 @@ class Outcome:
         self.config, self.trainer = config, trainer
         self.provenance["device"] = trainer.strategy.root_device.type
         self.run.save_config(config)
+        self.start_code_version()
         self.save("running")
+
+    def start_code_version(self) -> None:
+        """Begins a new record of the code, unless the run has one that is still true."""
+        import torch
+
+        self.provenance.setdefault("threads", torch.get_num_threads())
+        versions = self.provenance.get("code", [])
+        if not self.run.last.exists():
+            versions = []  # The run starts from nothing, so any earlier code has left no trace.
+            self.run.save_packages(code.installed_packages())
+        elif not (versions and (changed := code.changed_since(versions[-1]))):
+            return
+        else:
+            log.warning("This goes on with today's %s, and keeps both versions", ", ".join(changed))
+            self.has_new_code = True
+        self.provenance["code"] = [*versions, {}]
 
     def finish(self, fitted: FitResult) -> None:
         if fitted.ran_out_of_time:
@@ -99,18 +119,20 @@ class Outcome:
     def save(
         self, status: str, error: BaseException | None = None, fitted: FitResult | None = None
     ) -> Result:
+        if self.trainer and (versions := self.provenance.get("code")):  # Imports may come late.
+            latest = code.save_code(self.run.code_folder(len(versions)), versions[-1])
+            self.provenance["code"] = [*versions[:-1], latest]
         rows = self.run.history()
         best = Monitor(**self.config["monitor"]).best(rows) if rows else None
-        metrics, baseline, earlier = metrics_of(best), {}, self.before.result
-        if best and best["step"] == earlier.get("best_step"):  # Its test scores are still true.
-            metrics |= numbers_in(earlier["metrics"])
-            baseline = numbers_in(earlier.get("baseline", {}))
+        scores = self.scores(best, fitted)
         result = Result(
             status=status,
             best_epoch=int(best["epoch"]) if best else None,
             best_step=int(best["step"]) if best else None,
-            metrics=metrics | (fitted.metrics if fitted else {}),
-            baseline=baseline | (fitted.baseline if fitted else {}),
+            monitor=dict(self.config["monitor"]),
+            metrics=scores.metrics,
+            revalidated=scores.revalidated,
+            baseline=scores.baseline,
             findings=[asdict(finding) for finding in diagnose(rows, self.axis)],
             note=too_short(rows, self.axis),
             error=describe(error) if error and status in ("failed", "diverged") else None,
@@ -118,6 +140,19 @@ class Outcome:
         )
         self.run.save_result(result)
         return result
+
+    def scores(self, best: Row | None, fitted: FitResult | None) -> FitResult:
+        """The best weights' scores, all from one version of the code."""
+        metrics, baseline, revalidated, earlier = metrics_of(best), {}, False, self.before.result
+        if best and best["step"] == earlier.get("best_step") and not self.has_new_code:
+            metrics, revalidated = numbers_in(earlier["metrics"]), earlier.get("revalidated", False)
+            baseline = numbers_in(earlier.get("baseline", {}))
+        if not fitted:
+            return FitResult(metrics, baseline, False, revalidated)
+        if len(self.provenance.get("code", ())) > 1 and not revalidated:
+            metrics = {}  # The best row may be from before the edit.
+        revalidated = revalidated or fitted.revalidated
+        return FitResult(metrics | fitted.metrics, baseline | fitted.baseline, False, revalidated)
 
     def announce(self, result: Result) -> None:
         """Prints the summary and closes the loggers. It draws the chart if no callback has."""
@@ -156,6 +191,7 @@ def provenance_of(command: str) -> dict[str, Any]:
         "versions": versions | {package: version(package) for package in PACKAGES},
         "device": None,
         "job": slurm.job_id(),
+        "started": time.time(),
     }
 
 
@@ -185,8 +221,9 @@ def summary(run: Run, result: Result, axis: Axis) -> str:
 def check_command(train_command: str) -> str | None:
     """The `check` command for the same settings."""
     name, verb, *arguments = shlex.split(train_command)
+    is_plain = verb == "train" and "--repeat" not in arguments
     kept = [each for each in arguments if not each.startswith(("hydra.", "search="))]
-    return shlex.join([name, "check", *kept]) if verb == "train" else None
+    return shlex.join([name, "check", *kept]) if is_plain else None
 
 
 def git(*arguments: str) -> str | None:

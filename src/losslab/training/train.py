@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.types import Quote, QuotedString
 from omegaconf import DictConfig
 
 from losslab.config import RunConfig
@@ -15,6 +16,7 @@ from losslab.console import program
 from losslab.errors import UsageError, require
 from losslab.process import slurm
 from losslab.process.environment import is_rank_zero
+from losslab.runs.code_choice import chosen_code, latest_code
 from losslab.runs.folder import Run
 from losslab.runs.lock import locked
 from losslab.training.hydra_main import run_single_job
@@ -29,7 +31,20 @@ FINAL_STATUSES = ("finished", "diverged", "pruned")  # Starting such a run again
 
 
 def main(arguments: list[str]) -> Run | None:
+    if arguments[:1] == ["--repeat"]:
+        return repeat(arguments)
     return run_single_job(lambda cfg: train(cfg, arguments), arguments)
+
+
+def repeat(arguments: list[str]) -> Run | None:
+    """`train --repeat RUN` trains with that run's config and code, in a new folder."""
+    is_valid = len(arguments) > 1 and all(each.startswith("hydra.run.") for each in arguments[2:])
+    require(is_valid, "--repeat takes a run, and no override but hydra.run.dir")
+    earlier = Run.open(arguments[1])
+    name = str(earlier.config()["name"]).replace("${", r"\${")
+    overrides = [f"name={QuotedString(name, Quote.single).with_quotes()}", *arguments[2:]]
+    with chosen_code(earlier, "run" if latest_code(earlier) else None):
+        return run_single_job(lambda cfg: train(cfg, arguments, repeats=earlier), overrides)
 
 
 def train(
@@ -38,18 +53,23 @@ def train(
     sweep_label: str | None = None,
     callbacks: Sequence["Callback"] = (),
     overrides: dict[str, Any] | None = None,
+    repeats: Run | None = None,
 ) -> Run:
     """Trains one run in the folder that Hydra has made. A sweep calls this for each of its jobs."""
     run = Run(HydraConfig.get().runtime.output_dir)
     command = shlex.join([program(), "train", *arguments])
+    choices = {group: HydraConfig.get().runtime.choices.get(group) for group in COMPARED_GROUPS}
     try:
-        if is_restart(run, command, in_sweep=sweep_label is not None):
-            if run.result().get("status") not in FINAL_STATUSES:
-                config = with_overrides(run.config(), overrides) if overrides else run.config()
-                train_in_folder(config, run, command, sweep_label, callbacks, is_new=False)
+        is_new = not is_restart(run, command, in_sweep=sweep_label is not None)
+        if not is_new and run.result().get("status") in FINAL_STATUSES:
+            return run
+        if repeats:
+            config = with_overrides(repeats.config(), {})
+            choices = repeats.result().get("provenance", {}).get("choices", {})
         else:
-            config = with_overrides(resolve(cfg), overrides) if overrides else resolve(cfg)
-            train_in_folder(config, run, command, sweep_label, callbacks, is_new=True)
+            config = resolve(cfg) if is_new else run.config()
+        config = with_overrides(config, overrides) if overrides else config
+        train_in_folder(config, run, command, choices, sweep_label, callbacks, is_new)
     finally:
         # Hydra also makes a folder for a run that is refused, and for each rank under torchrun.
         with suppress(OSError):
@@ -70,6 +90,7 @@ def train_in_folder(
     config: RunConfig,
     run: Run,
     command: str,
+    choices: dict[str, str | None],
     sweep_label: str | None,
     callbacks: Sequence["Callback"],
     is_new: bool,
@@ -98,13 +119,12 @@ def train_in_folder(
                 run.save_config(config)
             elif run.history():
                 check_resumable(config, run, {})
-            choices = {group: hydra.runtime.choices.get(group) for group in COMPARED_GROUPS}
             outcome = Outcome(run, config, command, choices=choices, label=sweep_label or "")
             with outcome.recording_errors():
                 outcome.save("running")
                 outcome.finish(check_and_fit(outcome))
     except UsageError:
-        if outcome and sweep_label is None and not run.last.exists():
+        if outcome and is_new and sweep_label is None and not run.last.exists():
             outcome.release_files()
             run.discard()  # The corrected command can then use the same folder.
         raise
