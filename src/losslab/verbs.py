@@ -30,6 +30,8 @@ VERBS = {
         "inference.export", "RUN [--format pt2|onnx]", "save the model for use elsewhere"
     ),
     "surface": Verb("inference.surface", "RUN", "draw the loss around the best weights"),
+    "list": Verb("compare.listing", "[PATH] [--json]", "a line for each run, newest first"),
+    "diff": Verb("compare.diff", "RUN [RUN]", "what differs in settings, code and data"),
     "report": Verb(
         "compare.report", "PATH... [--json] [--out DIR]", "rank runs and read their curves"
     ),
@@ -39,7 +41,10 @@ VERBS = {
 def parser_for(verb: str, takes_run: bool = True, takes_overrides: bool = False) -> ArgumentParser:
     parser = ArgumentParser(f"{program()} {verb}", description=VERBS[verb].summary)
     if takes_run:
-        parser.add_argument("run", metavar="RUN", help="a run's folder")
+        parser.add_argument("run", metavar="RUN", help="a run's folder, or `latest`")
+    if VERBS[verb].module.startswith("inference."):
+        about = "if the code has been edited since the run, the version to use"
+        parser.add_argument("--code", choices=["run", "today"], help=about)
     if takes_overrides:
         parser.add_argument("overrides", metavar="KEY=VALUE", nargs="*", default=[])
     return parser

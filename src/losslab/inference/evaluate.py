@@ -7,9 +7,11 @@ import math
 import re
 from pathlib import Path
 
-from losslab.config.overrides import parse_overrides, with_overrides
+from losslab.config import RunConfig
+from losslab.config.overrides import Overrides, parse_overrides, with_overrides
 from losslab.config.settings import DATA_PATHS, flatten
 from losslab.errors import Failure, require
+from losslab.runs.code_choice import chosen_code
 from losslab.runs.folder import Run
 from losslab.verbs import parser_for
 
@@ -34,7 +36,11 @@ def main(arguments: list[str]) -> None:
         usable = key in CHANGEABLE or (key.startswith("data.") and key.count(".") == 1)
         require(usable, f"{key} has no effect on evaluate, which takes data.KEY, {CHANGEABLE}")
     config = with_overrides(run.config(), overrides)
+    with chosen_code(run, options.code):
+        evaluate(run, config, overrides)
 
+
+def evaluate(run: Run, config: RunConfig, overrides: Overrides) -> None:
     from losslab.data.splits import SplitData
     from losslab.inference.mistakes import save_mistakes
     from losslab.inference.outputs import Outputs

@@ -1,9 +1,13 @@
 """`surface`: train and validation loss on a random plane through the best weights."""
 
+from argparse import Namespace
+
 import numpy as np
 
+from losslab.config import RunConfig
 from losslab.config.overrides import with_overrides
 from losslab.errors import require
+from losslab.runs.code_choice import chosen_code
 from losslab.runs.folder import Run
 from losslab.verbs import parser_for
 
@@ -20,8 +24,11 @@ def main(arguments: list[str]) -> None:
     require(0 < options.radius < np.inf, "--radius must be above 0")
     require(0 <= options.seed < 2**32, "--seed must be from 0 to 4294967295")
     run = Run.open(options.run)
-    config = with_overrides(run.config(), {})
+    with chosen_code(run, options.code):
+        draw_surface(run, with_overrides(run.config(), {}), options)
 
+
+def draw_surface(run: Run, config: RunConfig, options: Namespace) -> None:
     from losslab.callbacks.progress import track
     from losslab.inference.loss_grid import evaluate_grid
     from losslab.inference.loss_surface import LossSurface
