@@ -21,6 +21,7 @@ from losslab.runs import SWEEP_FILE
 from losslab.verbs import VERBS
 
 log = logging.getLogger(__name__)
+NAMING_OPTIONS = ("--out", "--metric", "--train-column", "--val-column")
 
 
 def usage() -> str:
@@ -81,9 +82,24 @@ def dispatch(arguments: list[str]) -> None:
     elif verb in ("-sc", "--shell-completion"):
         complete(arguments)
     elif verb in VERBS:
-        run_verb(verb, rest)
+        run_verb(verb, with_latest(verb, rest))
     else:
         raise UsageError((f"unknown verb {verb!r}\n" if verb else "a verb is needed\n") + usage())
+
+
+def with_latest(verb: str, arguments: list[str]) -> list[str]:
+    """The arguments with a run in place of `latest`, unless a file or folder has that name."""
+    replaced = list(arguments)
+    for index, argument in enumerate(arguments):
+        is_run = argument == "latest" and (["", *arguments][index] not in NAMING_OPTIONS)
+        if (is_run or argument == "init_from=latest") and not Path("latest").exists():
+            from losslab.runs.find import latest
+
+            path = str(latest(whole_sweep=verb in ("resume", "report", "list")))
+            log.info("latest is %s", path)
+            quoted = QuotedString(path, Quote.double).with_quotes()
+            replaced[index] = path if is_run else f"init_from={quoted}"
+    return replaced
 
 
 def run_verb(verb: str, arguments: list[str]) -> None:
