@@ -29,12 +29,13 @@ def follow_data(sweep: Sweep, places: dict[str, str]) -> None:
 
 def require_same_data(run: Run, config: RunConfig) -> None:
     from losslab.training.build import describe_data  # These two import torch.
-    from losslab.training.seen_data import build_data_for_run
+    from losslab.training.seen_data import build_data_for_run, check_same_data
 
-    saved = run.data_info()
-    found = describe_data(config, build_data_for_run(config, run), saved)
+    saved, data = run.data_info(), build_data_for_run(config, run)
+    found = describe_data(config, data, saved)
     require(
         found.fingerprint == saved.fingerprint,
         f"this is not the data that {run.path} was trained on. A sweep's jobs must all have the "
         "same data, so start a new sweep for it",
     )
+    check_same_data(run, data, found, {})

@@ -54,8 +54,8 @@ class Scores:
                 f"{run.path} ended without a value of monitor.metric={metric}. A search needs "
                 "validation to run, and to log that metric",
             )
-        scores = [run.result()["metrics"].get(metric) for run in runs]
-        if None in scores:  # The metric was logged, but it was never finite.
+        scores = [run.result()["metrics"].get(metric, math.nan) for run in runs]
+        if any(score is None or math.isnan(score) for score in scores):  # It was never finite.
             return self.worst
         if len(runs) == 1:
             return float(scores[0])
