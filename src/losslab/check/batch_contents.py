@@ -19,7 +19,12 @@ def largest_tensor(batch: Any) -> Tensor:
     return max(tensors_in(batch), key=Tensor.numel)
 
 
+def as_float64(x: Tensor) -> Tensor:
+    """The values in float64, for exact statistics. They go to the CPU, as MPS has no float64."""
+    return x.detach().cpu().double()
+
+
 def row_ids(x: Tensor) -> list[int]:
     """A hash of each sample's values, so that identical samples get the same id."""
-    rows = x.detach().cpu().reshape(len(x), -1).double().numpy()
+    rows = as_float64(x).reshape(len(x), -1).numpy()
     return [content_id(row.tobytes()) for row in rows]

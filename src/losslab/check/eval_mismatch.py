@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from losslab.check.batch_contents import as_float64
 from losslab.check.context import ProbeContext
 from losslab.check.step_runner import Skipped, rms
 from losslab.check.trace import VALUE_LOSSES, Trace, same_values
@@ -54,9 +55,9 @@ def inputs_and_targets(traces: Iterator[Trace]) -> dict[str, Tensor]:
             values["the target"] = trace.losses[0].target
         for name, x in values.items():
             if x.is_floating_point():
-                found.setdefault(name, []).append(as_columns(x)[:MAX_VALUES])
+                found.setdefault(name, []).append(as_float64(as_columns(x)[:MAX_VALUES]))
         rows += max(map(len, values.values()), default=0)
-    return {name: torch.cat(parts).double() for name, parts in found.items() if rows >= MIN_ROWS}
+    return {name: torch.cat(parts) for name, parts in found.items() if rows >= MIN_ROWS}
 
 
 def as_columns(x: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from losslab.check.batch_contents import row_ids
+from losslab.check.batch_contents import as_float64, row_ids
 from losslab.check.context import ProbeContext
 from losslab.check.step_runner import Skipped
 from losslab.curves.findings import Finding
@@ -57,7 +57,7 @@ def target_in_inputs(ctx: ProbeContext) -> str | None:
     one_target_each = y[0].numel() == len(x[0])
     if not (same_shapes and one_target_each and x[0].dim() in (2, 3)):
         return None
-    rows, target = torch.cat(x).double(), torch.cat(y).flatten().double()
+    rows, target = as_float64(torch.cat(x)), as_float64(torch.cat(y)).flatten()
     if len(rows) < MIN_ROWS or rows[0].numel() == 1 or not target.std() > 0:
         return None
     if rows.dim() == 3 or not x[0].is_floating_point():

@@ -22,7 +22,7 @@ def probe(ctx: ProbeContext) -> Iterator[Finding]:
         raise Skipped("a sample has more than one target")
     if len(targets) < MIN_BATCHES or len(targets[0]) < MIN_BATCH_SIZE:
         raise Skipped("the batches are too few or too small")
-    batches = [each.flatten() for each in targets]
+    batches = [each.flatten().cpu() for each in targets]
     all_targets = concat_flat(batches)
     # In a large sorted dataset, all the batches that were read may have the same target.
     if len(all_targets.unique()) == 1:

@@ -2,7 +2,7 @@
 
 import tempfile
 import warnings
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
@@ -24,6 +24,7 @@ from losslab.check import (
     unscaled_data,
 )
 from losslab.check.context import ProbeContext
+from losslab.check.range_guard import RangeGuard
 from losslab.check.step_runner import Skipped
 from losslab.check.trials import Trials
 from losslab.config import RunConfig
@@ -96,7 +97,11 @@ class Probes(Callback):
         self.config, self.report = config, Report()
 
     def on_train_batch_start(self, trainer: Trainer, module: LightningModule, *_: Any) -> None:
-        ctx = ProbeContext(trainer, module, self.warms_up(trainer), self.lr_key(trainer))
+        with nullcontext() if module.device.type == "cpu" else RangeGuard():
+            self.probe(ProbeContext(trainer, module, self.warms_up(trainer), self.lr_key(trainer)))
+        raise Done
+
+    def probe(self, ctx: ProbeContext) -> None:
         report = self.report
         for probe_module, causes in PROBES:
             name = probe_module.__name__.rpartition(".")[2]
@@ -112,7 +117,6 @@ class Probes(Callback):
             raise ctx.first_step.error
         if "rate" not in report.skipped:
             report.trials, report.suggested_lr = ctx.trials, rate.suggested_lr(ctx)
-        raise Done
 
     def warms_up(self, trainer: Trainer) -> bool:
         """Whether the learning rate warms up. Any scheduler that runs per step is assumed to."""

@@ -6,6 +6,7 @@ from itertools import cycle, islice
 
 from torch import Tensor
 
+from losslab.check.batch_contents import as_float64
 from losslab.check.context import ProbeContext
 from losslab.check.step_runner import Skipped, rms
 from losslab.check.trace import CLASS_LOSSES, VALUE_LOSSES, Trace
@@ -93,7 +94,7 @@ def identical_units(ctx: ProbeContext) -> str | None:
 
 def spread(x: Tensor) -> float:
     """How much the samples differ: the standard deviation over the batch, as an RMS over units."""
-    return float(x.double().std(0).square().mean().sqrt()) if len(x) > 1 else math.nan
+    return float(as_float64(x).std(0).square().mean().sqrt()) if len(x) > 1 else math.nan
 
 
 def vanishing_spread(ctx: ProbeContext) -> str | None:

@@ -14,7 +14,7 @@ from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.utilities import CombinedLoader
 from torch import Tensor
 
-from losslab.check.batch_contents import largest_tensor, tensors_in
+from losslab.check.batch_contents import as_float64, largest_tensor, tensors_in
 from losslab.check.trace import Trace, Tracer, same_values
 from losslab.data.info import DataInfo
 from losslab.lightning_patches.typed import typed_trainer
@@ -191,4 +191,4 @@ def concat_flat(tensors: list[Tensor]) -> Tensor:
 
 def rms(x: Tensor) -> float:
     """The root mean square of the values."""
-    return float(x.detach().double().square().mean().sqrt())
+    return float(as_float64(x).square().mean().sqrt())

@@ -72,12 +72,19 @@ def train(runner: StepRunner, batches: Iterable[Any], lr: float, warm_up: int = 
     peaks = peak_lrs(runner)
     # Parameter groups keep the ratios between their learning rates.
     ratios = [peak / peaks[0] if peaks[0] else 1 for peak in peaks]
+    # Under 16-mixed, small gradients would round to zero without the real run's gradient scaler.
+    # It is copied, so that a trial that diverges does not lower the scale for the next one.
+    scaler = copy.deepcopy(getattr(runner.trainer.precision_plugin, "scaler", None))
     highest = -math.inf
     for number, batch in enumerate(batches, start=1):
         warm_up_factor = min(1, number / max(1, warm_up))
         for group, ratio in zip(optimizer.param_groups, ratios, strict=True):
             group["lr"] = lr * ratio * warm_up_factor
-        loss: Any = optimizer.step(partial(backward, runner, batch))
+        if scaler is None:
+            loss: Any = optimizer.step(partial(backward, runner, batch))
+        elif (loss := backward(runner, batch, scaler)) is not None:
+            scaler.step(optimizer)
+            scaler.update()
         if loss is None:
             continue
         if not loss.isfinite():
@@ -86,12 +93,16 @@ def train(runner: StepRunner, batches: Iterable[Any], lr: float, warm_up: int = 
     return highest
 
 
-def backward(runner: StepRunner, batch: Any) -> Any:
+def backward(runner: StepRunner, batch: Any, scaler: torch.amp.GradScaler | None = None) -> Any:
     """The optimizer's closure, which computes the gradients and returns the loss."""
     [optimizer] = runner.trainer.optimizers
     optimizer.zero_grad()
     if (loss := runner.step(batch)) is not None:
-        loss.backward()
+        if scaler is None:
+            loss.backward()
+        else:
+            scaler.scale(loss).backward()
+            scaler.unscale_(optimizer)
         if limit := runner.trainer.gradient_clip_val:
             algorithm = runner.trainer.gradient_clip_algorithm
             runner.module.configure_gradient_clipping(optimizer, limit, algorithm)

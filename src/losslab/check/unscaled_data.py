@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from torch import Tensor
 
-from losslab.check.batch_contents import tensors_in
+from losslab.check.batch_contents import as_float64, tensors_in
 from losslab.check.context import ProbeContext
 from losslab.check.step_runner import rms
 from losslab.check.trace import VALUE_LOSSES
@@ -21,7 +21,7 @@ FIX = "Subtract the training data's mean and divide by its standard deviation."
 def probe(ctx: ProbeContext) -> Iterator[Finding]:
     ctx.require_step()
     for name, x in raw_inputs(ctx).items():
-        if x.numel() > 1 and (evidence := far_from_unit(ctx, name, x.double())):
+        if x.numel() > 1 and (evidence := far_from_unit(ctx, name, as_float64(x))):
             yield Finding("unscaled_data", evidence, FIX)
             return
     for call in ctx.first_step.losses:
