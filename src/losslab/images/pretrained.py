@@ -5,7 +5,6 @@ from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
-from pytorch_lightning.utilities.seed import isolate_rng
 from torch import Tensor, nn
 
 from losslab.data.batches import samples_of
@@ -13,6 +12,7 @@ from losslab.errors import Failure, UsageError, require
 from losslab.models.layers import channels_last, image_channels
 from losslab.models.optimizers import OptimizerConfig, make_optimizer
 from losslab.models.supervised import Classifier, Scores
+from losslab.process.random_state import isolate_rng
 
 # `load_weights` needs a seed that is unlikely to have initialised the weights in a user's file.
 REFERENCE_SEED = 918_273_645
@@ -84,7 +84,7 @@ class Pretrained(Classifier):
     def on_fit_start(self) -> None:
         if self.source:
             # Loading draws random numbers. A resumed run skips it, yet must get the same numbers.
-            with isolate_rng():
+            with isolate_rng(self.device):
                 self.load_weights(self.source)
             self.source = False
 

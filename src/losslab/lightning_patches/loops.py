@@ -11,13 +11,13 @@ import torch
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.callbacks import Timer
 from pytorch_lightning.loops import _FitLoop, _TrainingEpochLoop
-from pytorch_lightning.utilities.seed import isolate_rng
 
 from losslab.lightning_patches.data_position import DataPosition, PositionState, is_persistent
 from losslab.lightning_patches.log_recorder import LogRecorder
 from losslab.lightning_patches.module_state import ModuleState, load_module_state, module_state
 from losslab.lightning_patches.sharded import gather_checkpoint, is_sharded, load_shards
 from losslab.lightning_patches.typed import callbacks_of, is_by_step
+from losslab.process.random_state import isolate_rng
 from losslab.process.ranks import from_ranks
 from losslab.runs.checkpoint_files import Checkpoint
 
@@ -119,7 +119,7 @@ class EpochLoop(_TrainingEpochLoop):
             self.update_lr_schedulers("epoch", update_plateau_schedulers=False)
             if self.validates_at_end_of_epoch():
                 self.trainer.validating = True
-                with isolate_rng():
+                with isolate_rng(self.trainer.strategy.root_device):
                     self.val_loop.run()
                 self.trainer.training = True
 
@@ -147,7 +147,7 @@ class EpochLoop(_TrainingEpochLoop):
         # numbers, or a run that is extended later would differ from one that was longer all along.
         is_ending = trainer.should_stop or self.global_step == self.max_steps
         is_extra = is_ending and not self.is_validation_due(data_fetcher)
-        with isolate_rng() if is_extra else nullcontext():
+        with isolate_rng(trainer.strategy.root_device) if is_extra else nullcontext():
             super().on_advance_end(data_fetcher)
         if not self.epoch_is_over:
             for callback in callbacks_of(trainer, BetweenBatches):

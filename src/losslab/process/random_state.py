@@ -1,7 +1,8 @@
 """Seeding, and the state of random number generators as plain data for a checkpoint."""
 
 import random
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,9 @@ def seed_all(seed: int) -> None:
 
 
 def get_state(generator: Any) -> Any:
+    """The state of a generator. A `torch.device` stands for that device's global generator."""
+    if isinstance(generator, torch.device):
+        return torch.get_device_module(generator).get_rng_state(generator).numpy().tobytes()
     if isinstance(generator, torch.Generator):
         return generator.get_state().numpy().tobytes()
     if isinstance(generator, np.random.Generator):
@@ -29,8 +33,10 @@ def get_state(generator: Any) -> Any:
 
 
 def set_state(generator: Any, state: Any) -> None:
-    if isinstance(generator, torch.Generator):
-        generator.set_state(torch.frombuffer(bytearray(state), dtype=torch.uint8))
+    if isinstance(generator, torch.device):
+        torch.get_device_module(generator).set_rng_state(byte_tensor(state), generator)
+    elif isinstance(generator, torch.Generator):
+        generator.set_state(byte_tensor(state))
     elif isinstance(generator, np.random.Generator):
         generator.bit_generator.state = state
     elif generator is random or isinstance(generator, random.Random):
@@ -40,11 +46,15 @@ def set_state(generator: Any, state: Any) -> None:
         generator.set_state((name, np.frombuffer(key, dtype=np.uint32), *rest))
 
 
+def byte_tensor(data: bytes) -> torch.Tensor:
+    return torch.frombuffer(bytearray(data), dtype=torch.uint8)
+
+
 def generators_of(loaders: Iterable[Any], device: torch.device) -> dict[str, Any]:
     """The global generators and those that a loader, its sampler or its data set holds, by name."""
     found: dict[str, Any] = dict(zip(("torch", "python", "numpy"), GLOBAL_GENERATORS, strict=True))
-    if device.type == "cuda":
-        found["cuda"] = torch.cuda.default_generators[device.index or 0]
+    if hasattr(getattr(torch, device.type, None), "get_rng_state"):  # `torch.cpu` has none.
+        found[device.type] = device
 
     def search(owner: object, path: str) -> None:
         for name, value in getattr(owner, "__dict__", {}).items():
@@ -56,3 +66,14 @@ def generators_of(loaders: Iterable[Any], device: torch.device) -> dict[str, Any
     for index, loader in enumerate(loaders):
         search(loader, str(index))
     return found
+
+
+@contextmanager
+def isolate_rng(device: torch.device) -> Iterator[None]:
+    """Restores the global generators after the block. Lightning's `isolate_rng` leaves out MPS."""
+    states = [(each, get_state(each)) for each in generators_of([], device).values()]
+    try:
+        yield
+    finally:
+        for generator, state in states:
+            set_state(generator, state)
