@@ -12,7 +12,8 @@ from losslab.curves.history import Row
 from losslab.models import Classifier, Regressor
 from losslab.process.ranks import from_shards
 
-MAX_QUEUED_BATCHES = 100
+# Reading a tensor waits for the GPU, so targets are queued until one of these limits is reached.
+MAX_QUEUED_BATCHES, MAX_QUEUED_VALUES = 100, 10**7
 
 
 class Targets:
@@ -20,9 +21,7 @@ class Targets:
 
     def __init__(self, has_classes: bool) -> None:
         self.has_classes = has_classes
-        self.queue: list[
-            Tensor
-        ] = []  # Reading a tensor waits for the GPU, so many are read at once.
+        self.queue: list[Tensor] = []
         self.counts = Counter[int]()
         self.parts: list[tuple[int, Tensor, Tensor]] = []  # Each is a count, a mean and a variance.
 
@@ -30,7 +29,8 @@ class Targets:
         if isinstance(batch, list | tuple) and len(batch) > 1 and isinstance(y := batch[1], Tensor):
             if y.dim() and not (self.has_classes and y.is_floating_point()):
                 self.queue.append(y.detach())
-        if len(self.queue) >= MAX_QUEUED_BATCHES or (self.queue and self.queue[0].numel() > 10**5):
+        values = len(self.queue) * self.queue[0].numel() if self.queue else 0
+        if len(self.queue) >= MAX_QUEUED_BATCHES or values > MAX_QUEUED_VALUES:
             self.add_queued()
 
     def add_queued(self) -> "Targets":

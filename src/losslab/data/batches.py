@@ -22,6 +22,24 @@ def unchanged(value: Any) -> Any:
     return value
 
 
+# MPS reads the source of a non-blocking copy later, even if it has been freed by then. So sources
+# are kept here until an occasional blocking copy, which waits for all the earlier ones.
+pending_sources: list[Tensor] = []
+MAX_PENDING = 100
+
+
+def send(source: Tensor, device: torch.device) -> Tensor:
+    """Copies a small CPU tensor to the device, without waiting for the device's queued work."""
+    if device.type in ("cpu", "cuda"):  # CUDA has read the source when `to` returns.
+        return source.to(device, non_blocking=True)
+    if len(pending_sources) < MAX_PENDING:
+        pending_sources.append(source)
+        return source.to(device, non_blocking=True)
+    sent = source.to(device)
+    pending_sources.clear()
+    return sent
+
+
 class Samples(Dataset[Batch]):
     """A data set of inputs `x` and targets `y`. `transform` gets a whole batch of inputs."""
 
@@ -40,7 +58,7 @@ class Samples(Dataset[Batch]):
         return len(self.y)
 
     def gather(self, indices: list[int]) -> Batch:
-        index = torch.tensor(indices).to(self.y.device, non_blocking=True)
+        index = send(torch.tensor(indices), self.y.device)
         return self.transform(self.x.index_select(0, index)), self.y.index_select(0, index)
 
     def __getitem__(self, index: int) -> Batch:

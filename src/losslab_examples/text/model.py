@@ -100,6 +100,8 @@ class CharTransformer(Classifier):
     def step(self, batch: Batch, stage: str) -> Tensor:
         """Scores each character as one sample, leaving out padding (a negative target)."""
         x, y = batch
+        if stage == "train":  # It has no padding, and selecting by a mask would wait for the GPU.
+            return self.log_scores(self(x).flatten(0, 1), y.flatten(), stage)
         return self.log_scores(self(x)[y >= 0], y[y >= 0], stage)
 
     @torch.no_grad()
