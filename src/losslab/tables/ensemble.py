@@ -122,7 +122,8 @@ class Ensemble(Supervised):
     def on_fit_start(self) -> None:
         # On a resume or with `init_from`, the loaded weights depend on the loaded buffers.
         if not self.net.is_fitted:
-            train = samples_of(typed_trainer(self.trainer).datamodule.train_dataloader())
+            data = typed_trainer(self.trainer).datamodule
+            train = samples_of(data.train_dataloader()) if data else None
             assert train is not None
             self.fit_buffers(train)
 
