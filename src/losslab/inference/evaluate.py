@@ -43,8 +43,9 @@ def main(arguments: list[str]) -> None:
     from losslab.training.own_splits import check_same_split
     from losslab.training.scoring import Scorer, can_test
     from losslab.training.seen_data import build_data_for_run, check_same_data
-    from losslab.training.trainers import configured_callbacks
+    from losslab.training.trainers import configured_callbacks, for_this_machine
 
+    config = for_this_machine(config, run, overrides)
     saved = run.data_info()
     if not run.best.exists():
         raise Failure(f"{run.best} is missing")
@@ -81,7 +82,8 @@ def main(arguments: list[str]) -> None:
             }
     finite = {name: value if math.isfinite(value) else None for name, value in metrics.items()}
     print(json.dumps(finite | counts, indent=2))
-    if info.fingerprint == saved.fingerprint and overrides.keys() <= SAME_SCORE:
+    same_precision = config["trainer"].get("precision") == run.config()["trainer"].get("precision")
+    if info.fingerprint == saved.fingerprint and same_precision and overrides.keys() <= SAME_SCORE:
         warn_if_different(metrics, run.result().get("metrics", {}))
     if outputs.count:
         # Results on other data get names of their own.

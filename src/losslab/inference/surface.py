@@ -28,8 +28,10 @@ def main(arguments: list[str]) -> None:
     from losslab.inference.surface_chart import save_grid
     from losslab.training import build
     from losslab.training.seen_data import build_data_for_run, check_same_data
+    from losslab.training.trainers import for_this_machine
     from losslab.training.weights import load_model
 
+    config = for_this_machine(config, run)
     model, data = load_model(run, config), build_data_for_run(config, run)
     check_same_data(run, data, build.describe_data(config, data, run.data_info()), {})
     surface = LossSurface(config, model, data, options.samples, options.seed)

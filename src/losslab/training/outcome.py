@@ -43,7 +43,7 @@ class Outcome:
         self.run, self.config = run, config
         self.trainer: Trainer | None = None
         self.axis = axis_of([], config["trainer"].get("val_check_interval"))
-        self.provenance = provenance_of(command) | more
+        self.session = self.provenance = provenance_of(command) | more
         earlier = run.result().get("provenance")
         self.began = time.monotonic() - (earlier["seconds"] if earlier else 0)
         if earlier:
@@ -52,8 +52,11 @@ class Outcome:
 
     def start(self, config: RunConfig, trainer: "Trainer") -> None:
         """Marks the run as running, and saves the config that `fit` has completed."""
+        # A resume may have adapted the trainer's settings to this machine, which must not last.
+        config = config | {"trainer": self.config["trainer"]}
         self.config, self.trainer = config, trainer
-        self.provenance["device"] = trainer.strategy.root_device.type
+        self.session["device"] = trainer.strategy.root_device.type
+        self.provenance["device"] = self.provenance.get("device") or self.session["device"]
         self.run.save_config(config)
         self.save("running")
 

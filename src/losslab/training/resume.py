@@ -45,15 +45,17 @@ def main(arguments: list[str]) -> None:
     config = with_overrides(run.config(), overrides)
 
     from losslab.training.fit import fit  # This imports torch, so a bad override fails sooner.
+    from losslab.training.trainers import for_this_machine
 
     if not is_rank_zero():
         fit(config, run, outcome=None)
         return
     with locked(run.path):
-        check_resumable(config, run, overrides)
+        here = for_this_machine(config, run, overrides)
+        check_resumable(here, run, overrides)
         outcome = Outcome(run, config, shlex.join([program(), "resume", *arguments]))
         with outcome.recording_errors():
-            outcome.finish(fit(config, run, outcome))
+            outcome.finish(fit(here, run, outcome))
 
 
 def how_to_start_over(run: Run) -> str:

@@ -1,12 +1,14 @@
 """Builds the Trainer that fits, with its callbacks and loggers, and the one that tests."""
 
+import logging
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from contextlib import nullcontext
 from typing import Any
 
 from hydra.utils import instantiate
 from pytorch_lightning import Callback, Trainer
+from pytorch_lightning.accelerators import CUDAAccelerator, MPSAccelerator
 from pytorch_lightning.callbacks import (
     BatchSizeFinder,
     LearningRateFinder,
@@ -30,6 +32,7 @@ from losslab.runs.folder import Run
 from losslab.training.build import model_takes_scheduler
 from losslab.training.make import make, target_of
 
+log = logging.getLogger(__name__)
 # Callbacks that cannot be resumed, each with what no checkpoint keeps.
 NOT_RESUMABLE = {BatchSizeFinder: "the batch size that it found", ModelPruning: "its masks"}
 # The settings of the `trainer` node that also apply to a test.
@@ -37,6 +40,7 @@ TESTER_KEYS = {"_target_", "accelerator", "precision", "plugins", "inference_mod
 TESTER_KEYS |= {"devices", "num_nodes", "strategy", "use_distributed_sampler"}
 TESTER_KEYS |= {"limit_val_batches", "limit_test_batches"}
 PLAIN_ENVIRONMENT = "pytorch_lightning.plugins.environments.LightningEnvironment"
+ONE_DEVICE = {"devices": 1, "num_nodes": 1, "strategy": "auto"}
 
 
 class NoProfiler(PassThroughProfiler):
@@ -123,7 +127,7 @@ def build_tester(
     if not all_ranks:
         devices = node.get("devices")
         first = devices[:1] if isinstance(devices, list) else 1
-        node |= {"devices": first, "num_nodes": 1, "strategy": "auto"}
+        node |= ONE_DEVICE | {"devices": first}
     return make_trainer(
         node | settings,
         callbacks=[KeepSignals(), *callbacks],
@@ -143,6 +147,39 @@ def callbacks_for_testing(callbacks: Iterable[Callback]) -> list[Callback]:
         if any(is_overridden(hook, callback) for hook in hooks)
         and not isinstance(callback, BatchSizeFinder | KeepSignals | ProgressBar)
     ]
+
+
+def count_gpus() -> dict[str, int]:
+    """How many GPUs this machine has, for each value of `trainer.accelerator` that means a GPU."""
+    cuda, mps = CUDAAccelerator.auto_device_count(), int(MPSAccelerator.is_available())
+    return {"cuda": cuda, "mps": mps, "gpu": cuda or mps}
+
+
+def for_this_machine(config: RunConfig, run: Run, overridden: Container[str] = ()) -> RunConfig:
+    """A saved run's config, on one device if the GPUs that it was trained on are not here."""
+    node, gpus = config["trainer"], count_gpus()
+    accelerator, devices = node.get("accelerator"), node.get("devices")
+    # The config may only say `auto`, so the result is asked which device that was.
+    trained_on = run.result().get("provenance", {}).get("device") or accelerator
+    if trained_on not in gpus:
+        return config
+    needed = max(devices) + 1 if isinstance(devices, list) else devices
+    wanted: Node = {}
+    if accelerator == "cpu" or not gpus[trained_on]:
+        wanted = ONE_DEVICE | {"accelerator": "auto" if accelerator == "auto" else "cpu"}
+        if "16" in str(node.get("precision")):  # Most CPUs are very slow in 16 bits.
+            wanted["precision"] = "32-true"
+    elif isinstance(needed, int) and needed > gpus[trained_on]:
+        wanted = ONE_DEVICE
+    changes = {
+        key: value
+        for key, value in wanted.items()
+        if node.get(key, value) != value and f"trainer.{key}" not in overridden
+    }
+    if changes:
+        settings = " ".join(f"{key}={value}" for key, value in changes.items())
+        log.info("Without the run's GPUs, using %s", settings)
+    return config | {"trainer": node | changes}
 
 
 def make_trainer(node: Node, **ours: Any) -> Trainer:
