@@ -21,6 +21,10 @@ class IgnoredOverride(UsageError):
     """An override would have no effect on this model."""
 
 
+class MetricNotLogged(UsageError):
+    """`monitor.metric` names nothing that the model logs."""
+
+
 class Diverged(Failure):
     """The loss or the weights are no longer finite."""
 

@@ -15,7 +15,7 @@ from torchmetrics import Metric
 from losslab.callbacks.train_totals import LOSS, RETURNED_LOSS, StepValues, TrainTotals
 from losslab.curves.history import OTHER_LR_PREFIX, Axis, Monitor, Row, metrics_of, when
 from losslab.curves.names import is_validation, usual_names
-from losslab.errors import Diverged, UsageError, require
+from losslab.errors import Diverged, MetricNotLogged, require
 from losslab.lightning_patches import install_patches
 from losslab.lightning_patches.evaluation import evaluation_values
 from losslab.lightning_patches.fast_logging import OUR_HOOK
@@ -306,7 +306,7 @@ class History(BetweenBatches):
         missing = f"monitor.metric={self.monitor.metric} is not logged. These are: "
         missing += ", ".join(logged)
         if self.monitor != Monitor():
-            raise UsageError(missing)
+            raise MetricNotLogged(missing)
         if self.trainer.enable_validation and self.trainer.is_global_zero:
             log.warning("%s. The last weights count as the best", missing)
         self.has_warned = True

@@ -21,6 +21,7 @@ NOT_COMPARED = (
     "checkpoint_minutes",
     "callbacks.reseed",
     "setup_seed",
+    "test",
     "paths.",
     "logger.",
     "data.data_dir",

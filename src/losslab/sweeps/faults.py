@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from losslab.errors import IgnoredOverride, UsageError, describe
+from losslab.errors import IgnoredOverride, MetricNotLogged, describe
 
 
 @dataclass
@@ -24,8 +24,7 @@ def fault_of(error: Exception) -> Fault:
             "add hydra.sweeper.params=null"
         )
         return Fault("setup", f"{message}. {advice}")
-    # A refusal begins with the setting that it refuses.
-    if isinstance(error, UsageError) and message.startswith("monitor.metric="):
+    if isinstance(error, MetricNotLogged):
         return Fault("setup", message)
     # On a CPU, PyTorch reports a lack of memory as a plain RuntimeError.
     if isinstance(error, MemoryError | torch.OutOfMemoryError) or "DefaultCPUAllocator" in message:
