@@ -13,6 +13,7 @@ from collections import defaultdict
 from contextlib import suppress
 from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
@@ -55,7 +56,8 @@ def installed_folders() -> tuple[str, ...]:
 
 def is_own(module: str, file: str) -> bool:
     """Whether a module is the project's. Of losslab itself, only the models count."""
-    is_library = module.split(".")[0] == "losslab" and not module.startswith("losslab.models.")
+    is_library = module.split(".")[0] in ("losslab", "hydra_plugins")
+    is_library &= not module.startswith("losslab.models.")
     is_installed = file.startswith(installed_folders()) or "site-packages" in file
     return file.endswith(".py") and not (is_library or is_installed or module == "__main__")
 
@@ -121,12 +123,10 @@ def differing(first: Digests, second: Digests) -> list[str]:
 
 def todays_file(name: str) -> Path | None:
     """The file that an import would load now. This imports nothing."""
-    folders, spec = sys.path, None
-    for part in name.removesuffix(".py").removesuffix("/__init__").split("/"):
-        if not (spec := PathFinder.find_spec(part, folders)):
-            return None
-        found = [Path(each, part) for each in folders]
-        folders = [str(each) for each in found if each.is_dir()]
+    package, *parts = name.removesuffix(".py").removesuffix("/__init__").split("/")
+    spec = find_spec(package)
+    for part in parts:
+        spec = spec and PathFinder.find_spec(part, list(spec.submodule_search_locations or ()))
     return Path(spec.origin) if spec and spec.origin else None
 
 

@@ -48,24 +48,19 @@ def chosen_code(
     run: Run, choice: str | None, outputs: Callable[[], object] | None = None
 ) -> Iterator[None]:
     """`choice` is the option --code. Without it, an edit must leave `outputs()` as it was."""
-    changed = changed_since(latest_code(run))
     if choice == "run":
         with saved_code(run):
             # losslab's own files, and those that git ignores, can only be today's.
-            if others := changed_since(latest_code(run)) + [n for n in changed if is_library(n)]:
-                log.warning("These files are today's, and have changed: %s", ", ".join(set(others)))
+            if others := changed_since(latest_code(run)):
+                log.warning("These files are today's, and have changed: %s", ", ".join(others))
             yield
         return
-    if changed:
+    if changed := changed_since(latest_code(run)):
         edited = f"{', '.join(changed)} changed after {run.path} was trained"
         if choice is None and outputs:
             require_same_outputs(run, outputs, edited)
         log.warning("%s. This uses today's code; --code run uses the run's", edited)
     yield
-
-
-def is_library(name: str) -> bool:
-    return name.startswith("losslab/")
 
 
 def require_same_outputs(run: Run, outputs: Callable[[], object], edited: str) -> None:
