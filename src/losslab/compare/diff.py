@@ -106,7 +106,7 @@ def unified_diff(name: str, *paths: Path) -> list[str]:
     if not all(path.exists() for path in paths):
         return [f"  {name} differs. There is no copy of it, as git ignores it"]
     first, second = (path.read_text("utf-8", "replace").splitlines() for path in paths)
-    return list(difflib.unified_diff(first, second, *map(str, paths), lineterm=""))
+    return list(difflib.unified_diff(first, second, str(paths[0]), str(paths[1]), lineterm=""))
 
 
 def how_to_repeat(run: Run) -> Iterator[str]:

@@ -59,7 +59,7 @@ def entry_of(run: Run) -> Entry:
     sweep, metric = sweep_of(run), monitor.get("metric")
     return Entry(
         source=str(run.path),
-        sweep=sweep and str(sweep),
+        sweep=str(sweep) if sweep else None,
         started=start_time(run, result),
         status=status,
         metric=metric,

@@ -43,7 +43,7 @@ class FitResult(NamedTuple):
 class Outcome:
     """Rank 0's record of one session of training, from its start to its end."""
 
-    def __init__(self, run: Run, config: RunConfig, command: str, **more: object) -> None:
+    def __init__(self, run: Run, config: RunConfig, command: str, **more: Any) -> None:
         self.run, self.config = run, config
         self.trainer: Trainer | None = None
         self.axis = axis_of([], config["trainer"].get("val_check_interval"))
