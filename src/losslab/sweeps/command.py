@@ -88,8 +88,8 @@ def resume(arguments: list[str]) -> None:
         if not is_rank_zero():
             return run_jobs(sweep, plan, sweep.conf)
         with locked(sweep.path):
+            follow_data(sweep, places)
             if places:
-                follow_data(sweep, places)
                 sweep.save_plan(replace(sweep.plan(), moved_data=plan.moved_data))
             run_and_report(sweep, plan, sweep.conf)
 
