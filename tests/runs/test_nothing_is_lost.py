@@ -77,6 +77,30 @@ def test_a_second_fit_in_a_notebook_sets_the_first_aside():
     fit(1)
     assert Run("r/earlier/1").best.read_bytes() == best != Run("r").best.read_bytes()
     assert (column(Run("r/earlier/1"), "epoch"), column(Run("r"), "epoch")) == ([0, 1, 2], [0])
+    fit(4, ckpt_path=Run("r/earlier/1").last)
+    assert (column(Run("r/earlier/2"), "epoch"), column(Run("r"), "epoch")) == ([0], [0, 1, 2, 3])
+
+
+def test_a_resume_needs_the_best_weights_and_keeps_their_test_scores(cli, train, monkeypatch):
+    run = train("monitor.mode=max")
+    before = run.result()["metrics"]
+    monkeypatch.setattr("losslab.training.scoring.Scorer.test", lambda *_: {"test/loss": 99})
+    cli("resume run")
+    assert run.result()["metrics"] == before
+    run.best.unlink()
+    assert "best.ckpt is missing" in cli("resume run trainer.max_epochs=4", status=1).err
+    assert run.status() == "finished"
+
+
+def test_a_sweep_resumes_only_on_the_same_rows_in_the_same_order(cli):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 2)), columns=["x", "y"])
+    frame.to_csv("t.csv", index=False)
+    table = "experiment=table data.file=t.csv data.target=y trainer.max_epochs=1"
+    cli(f"train -m {table} seed=1 hydra.sweep.dir=s")
+    assert "does not exist" in cli("resume s data.file=typo.csv", status=2).err
+    for changed in (frame[::-1], frame.assign(y=-frame["y"])):
+        changed.to_csv("t.csv", index=False)
+        assert "start a new sweep" in cli("resume s", status=2).err
 
 
 def test_resume_takes_added_images_but_no_relabelled_one(cli, train):

@@ -4,6 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Container
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -25,6 +26,7 @@ from losslab.lightning_patches.row_metrics import RowMetrics
 from losslab.lightning_patches.sharded import local_shard
 from losslab.lightning_patches.typed import callbacks_of, is_by_step
 from losslab.process.ranks import from_ranks
+from losslab.runs.checkpoint_files import duplicate
 from losslab.runs.folder import Run
 from losslab.runs.migration import upgrade_checkpoint
 
@@ -105,20 +107,32 @@ class History(BetweenBatches):
             self.row_metrics.load_state_dict(own.get("metrics", {}))
 
     def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
+        source = self.resumed_run()
+        self.rows = source.history()[: self.rows_to_keep] if self.rows_to_keep else []
         if trainer.is_global_zero:
-            self.keep_earlier_fit()
-        self.rows = self.run.history()[: self.rows_to_keep] if self.rows_to_keep else []
+            self.keep_earlier_fit(source)
         self.best = self.monitor.best(self.rows)
         self.columns = self.run.save_history(self.rows) if trainer.is_global_zero else []
         self.loop.recorder.listen(self)
         self.has_started = True
 
-    def keep_earlier_fit(self) -> None:
+    def resumed_run(self) -> Run:
+        """The folder whose history the fit continues. In a notebook it may be another fit's."""
+        if self.has_restored and self.trainer.ckpt_path:
+            other = Run(Path(self.trainer.ckpt_path).resolve().parent.parent)
+            if other.history_file.exists() and other.path != self.run.path.resolve():
+                return other
+        return self.run
+
+    def keep_earlier_fit(self, source: Run) -> None:
         """Sets aside what this fit would overwrite, as when a notebook's cell is run again."""
-        run, starts_over = self.run, not self.trainer.global_step and not self.has_restored
+        run = self.run
+        goes_on = source is run and (self.has_restored or self.trainer.global_step)
         # A row is written before its checkpoint, so a kill can leave one row that is simply redone.
-        if len(run.history()) > self.rows_to_keep + 1 or (starts_over and run.last.exists()):
+        if len(run.history()) > self.rows_to_keep + 1 or (run.last.exists() and not goes_on):
             log.warning("The earlier fit in %s has been copied to %s", run.path, run.set_aside())
+        if source is not run and source.best.exists():
+            duplicate(source.best, run.best)
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         for stopper in trainer.early_stopping_callbacks:

@@ -54,6 +54,8 @@ class Outcome:
         if earlier:
             self.provenance = earlier | {"resumed": [*earlier.get("resumed", []), self.provenance]}
         self.has_new_code = False
+        limits = [each["trainer"].get("limit_test_batches") for each in (config, run.config())]
+        self.has_same_test = limits[0] == limits[1]
         self.provenance.setdefault("id", token_hex(6))  # W&B continues a run by this id.
 
     def start(self, config: RunConfig, trainer: "Trainer") -> None:
@@ -154,8 +156,11 @@ class Outcome:
             return FitResult(metrics, baseline, False, revalidated)
         if len(self.provenance.get("code", ())) > 1 and not revalidated:
             metrics = {}  # The best row may be from before the edit.
-        revalidated = revalidated or fitted.revalidated
-        return FitResult(metrics | fitted.metrics, baseline | fitted.baseline, False, revalidated)
+        # The same weights keep their first test scores, as a user's own data may have changed since.
+        keeps = self.has_same_test and not fitted.revalidated
+        metrics |= fitted.metrics | (metrics if keeps else {})
+        baseline |= fitted.baseline | (baseline if keeps else {})
+        return FitResult(metrics, baseline, False, revalidated or fitted.revalidated)
 
     def announce(self, result: Result) -> None:
         """Prints the summary and closes the loggers. It draws the chart if no callback has."""

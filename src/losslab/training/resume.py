@@ -7,6 +7,7 @@ from losslab.config import RunConfig
 from losslab.config.overrides import Overrides, parse_overrides, with_overrides
 from losslab.config.settings import DATA_PATHS, flatten
 from losslab.console import program
+from losslab.curves.history import Monitor
 from losslab.errors import Failure, require
 from losslab.process.environment import is_rank_zero
 from losslab.runs.folder import Run
@@ -94,8 +95,11 @@ def check_resumable(config: RunConfig, run: Run, overrides: Overrides) -> None:
     checkpoint, model = weights.open_checkpoint(run, run.last), build.build_model(config, info)
     if not weights.may_add_layers(model):
         weights.load_weights(model, checkpoint, run.last)
-    if len(run.history()) < checkpoint["callbacks"]["History"]["rows"]:
+    if len(run.history()) < (rows := checkpoint["callbacks"]["History"]["rows"]):
         raise Failure(f"{run.history_file} lacks rows that {run.last} has")
+    best = Monitor(**config["monitor"]).best(run.history()[:rows])
+    if best and best["step"] != checkpoint["global_step"] and not run.best.exists():
+        raise Failure(f"{run.best} is missing, and {run.last.name} has other weights")
     saved = flatten(run.config())
     for key in LENGTH_KEYS:
         if key in overrides and overrides[key] != saved[key]:
