@@ -76,7 +76,7 @@ def check_overrides(run: Run, overrides: Overrides) -> None:
 def check_resumable(config: RunConfig, run: Run, overrides: Overrides) -> None:
     """Refuses whatever can be refused before anything in the folder changes."""
     from losslab.training import build, weights
-    from losslab.training.seen_data import build_data_for_run, check_same_data
+    from losslab.training.seen_data import build_data_for_run, check_same_data, check_same_samples
     from losslab.training.trainers import make_trainer
 
     has_checkpoint = run.last.exists() or run.best.exists()
@@ -89,6 +89,7 @@ def check_resumable(config: RunConfig, run: Run, overrides: Overrides) -> None:
     data = build_data_for_run(config, run)
     info = build.describe_data(config, data, run.data_info())
     check_same_data(run, data, info, overrides)
+    check_same_samples(run, data)
     make_trainer(config["trainer"], logger=False, enable_checkpointing=False)
     if not has_checkpoint:
         return

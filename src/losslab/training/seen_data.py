@@ -89,15 +89,6 @@ def check_same_data(
         then, now = saved.get(name), current.get(name)
         differ = f"data: the run has the {name} {str(then)[:200]}, and this data {str(now)[:200]}"
         require(then == now, differ)
-    if isinstance(data, SplitData) and data.pool:
-        # Samples may be added, or removed. One that is edited looks like both at once.
-        before, present = data.seen.labelled, data.pool.labelled_ids()
-        changed = min((~is_among(before, present)).sum(), (~is_among(present, before)).sum())
-        require(
-            not changed,
-            f"{changed:,} of the samples that {run.path} knows have been changed or relabelled. "
-            f"To start a new run from its weights: init_from={shlex.quote(str(run.path))}",
-        )
     # Without a record of the samples, one added file could shift training data into a score.
     has_changed = info.fingerprint and info.fingerprint != saved.get("fingerprint")
     if has_changed and not isinstance(data, SplitData):
@@ -106,4 +97,17 @@ def check_same_data(
             overrides.keys() & {"data", *DATA_PATHS},
             f"the data's files have changed since {run.path} was trained. "
             f"To use them anyway, name them with {key}",
+        )
+
+
+def check_same_samples(run: Run, data: LightningDataModule) -> None:
+    """Refuses to go on training if samples that the run knows have been edited or relabelled."""
+    if isinstance(data, SplitData) and data.pool:
+        # Samples may be added, or removed. One that is edited looks like both at once.
+        before, present = data.seen.labelled, data.pool.labelled_ids()
+        changed = min((~is_among(before, present)).sum(), (~is_among(present, before)).sum())
+        require(
+            not changed,
+            f"{changed:,} of the samples that {run.path} knows have been changed or relabelled. "
+            f"To start a new run from its weights: init_from={shlex.quote(str(run.path))}",
         )

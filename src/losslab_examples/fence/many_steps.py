@@ -28,7 +28,7 @@ class ManySteps(Regressor):
         """Chooses the training step. This is the last hook before Lightning inspects that."""
         vars(self).pop("training_step", None)
         obstacles = self.obstacles() if self.many_steps else []
-        if obstacles:
+        if obstacles and self.trainer.state.fn == "fit":
             log.info(
                 "model.many_steps is off, which is slower, because of %s", ", ".join(obstacles)
             )
