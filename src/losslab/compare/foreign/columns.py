@@ -96,6 +96,11 @@ def choose(counts: dict[str, int], train: str | None, val: str | None) -> Choice
         choice.columns[f"{stage}/loss"] = loss or fallback_loss(stage, others, counts, choice.notes)
         accuracies = [*spellings(stage, "acc", bare), *MORE_ACCURACIES[stage]]
         choice.columns[f"{stage}/acc"] = first(accuracies)
+    is_fastai = {"train_loss", "valid_loss", "accuracy"} <= by_normal_name.keys()
+    if is_fastai and not choice.columns["val/acc"]:
+        choice.columns["val/acc"] = first(["accuracy"])
+        choice.columns["train/acc"] = first(spellings("train", "acc", bare=False))
+        choice.notes.append("val/acc was read from accuracy, which fastai measures on validation.")
     if not (choice.columns["train/loss"] or choice.columns["val/loss"]):
         raise Failure("no loss was found; name the columns with --train-column and --val-column")
     return choice

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from losslab.compare.foreign.columns import choose
+from losslab.compare.foreign.columns import Choice, choose
 from losslab.compare.foreign.formats import AFTER_HEADER, NOTHING, Log, read_logs
 from losslab.compare.summary import Record
 from losslab.curves.history import Axis, Row
@@ -30,7 +30,8 @@ def read_records(
         except Failure as error:
             raise Failure(f"{source}: {error if len(log) else 'no rows'}") from None
         columns = {key: sum_columns(log, names) for key, names in choice.columns.items() if names}
-        frame = pd.DataFrame(columns)
+        frame, unit_notes = with_fractions(pd.DataFrame(columns), choice)
+        notes = choice.notes + unit_notes
         frame[AFTER_HEADER] = log.get(AFTER_HEADER, False)
         has_values = frame.filter([*LOSSES, "lr"]).notna().any(axis=1)
         runs = list(split_runs(frame[has_values]))
@@ -39,10 +40,25 @@ def read_records(
             rows, axis = to_rows(run)
             if rows:
                 label = f"{title}, run {number}" if len(runs) > 1 else title
-                records.append(Record(label, rows, given_axis=axis, remarks=choice.notes))
+                records.append(Record(label, rows, given_axis=axis, remarks=notes))
     if not records:
         raise Failure(f"{source}: no rows with a loss")
     return records
+
+
+def with_fractions(frame: pd.DataFrame, choice: Choice) -> tuple[pd.DataFrame, list[str]]:
+    """The frame with its accuracies as fractions, and a note for each that was a percentage."""
+    notes = []
+    for key in frame.filter(["train/acc", "val/acc"]):
+        [name] = choice.columns[key]
+        highest = frame[key][np.isfinite(frame[key])].max()
+        if highest > 100:
+            frame = frame.drop(columns=key)
+            notes.append(f"{name} was left out: it exceeds 100, so it is no accuracy.")
+        elif highest > 1 or name == "eval_top1":  # timm always logs percentages.
+            frame = frame.assign(**{key: frame[key] / 100})
+            notes.append(f"{name} is a percentage, and was divided by 100.")
+    return frame, notes
 
 
 def sum_columns(log: Log, names: list[str]) -> pd.Series:
