@@ -1,14 +1,18 @@
 """Finds runs and other programs' logs, and reads each as a `Record` for the report."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from losslab.compare.foreign.sources import EVENTS
+from losslab.compare.origin import Code, Data
 from losslab.compare.summary import Record
 from losslab.config.settings import settings_of
 from losslab.curves.history import Monitor
 from losslab.errors import Failure
+from losslab.runs.code import versions_of
 from losslab.runs.folder import Run
 
 
@@ -36,11 +40,34 @@ def read_source(source: str, paths: list[Path], *columns: str | None) -> list[Re
 def read_run(source: str) -> Record:
     run = Run.open(source)
     config, result, rows = run.config(), run.result(), run.history()
-    settings = settings_of(config, result)
-    metrics = result.get("metrics", {}).items()
-    tested = {k: v for k, v in metrics if k.startswith("test") and isinstance(v, int | float)}
+    provenance, info = result.get("provenance", {}), run.data_info()
+    settings = used_settings(settings_of(config, result), provenance.get("command") or "")
+    metrics = {k: v for k, v in result.get("metrics", {}).items() if isinstance(v, int | float)}
+    tested = {name: value for name, value in metrics.items() if name.startswith("test")}
     try:
         monitor = Monitor(**config["monitor"]) if rows else Monitor()
     except (TypeError, AttributeError) as error:
         raise Failure(f"{run.config_file} is damaged: {error}") from error
-    return Record(source, rows, monitor, settings, run.status(), tested)
+    record = Record(source, rows, monitor, settings, run.status(), tested)
+    record.command = provenance.get("command")
+    record.code = Code(versions_of(result), provenance.get("git_commit"))
+    record.data = Data(
+        loader=settings.get("data._target_"),
+        target=settings.get("data.target"),
+        path=settings.get("data.file") or settings.get("data.root"),
+        outputs=info.classes or info.targets,
+        fingerprint=info.fingerprint,
+    )
+    if result.get("revalidated"):
+        counters = {"epoch": result.get("best_epoch") or 0, "step": result.get("best_step") or 0}
+        record.revalidated = counters | metrics
+    return record
+
+
+def used_settings(settings: dict[str, Any], command: str) -> dict[str, Any]:
+    """The settings without those that had no effect on the run."""
+    # After `model._target_=mine.Net`, the option of the `model` group names a class that never ran.
+    unused = set(re.findall(r" '?\+*(\w+)\._target_=", command))
+    if settings.get("data.folds"):
+        unused.add("data.val_size")
+    return {key: value for key, value in settings.items() if key not in unused}
