@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogFormatterSciNotation
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from losslab.curves.style import (
     VAL,
@@ -55,16 +55,32 @@ def search_figure(points: list[Point], metric: str, logarithmic: set[str]) -> Fi
         axes = figure.add_subplot(rows, columns, index + 1)
         draw_setting(axes, key, points)
         if key in logarithmic:
-            axes.set_xscale("log")
-            axes.xaxis.set_minor_formatter(LogFormatterSciNotation(minor_thresholds=(0.7, 0.3)))
+            use_log_x(axes)
         y_label = literal(metric, 30)
         if wants_log(scores, LOG_SPAN):
             use_log_scale(axes, scores)
             y_label += " (log scale)"
-        axes.set(xlabel=literal(key.lstrip("+"), 40), ylabel=y_label)
+        else:
+            axes.ticklabel_format(axis="y", useOffset=False)
+        x_label = literal(key.lstrip("+"), 34) + (" (log scale)" if key in logarithmic else "")
+        axes.set(xlabel=x_label, ylabel=y_label)
         axes.grid(alpha=0.3)
     legend_below(figure, axes, columns=4)
     return figure
+
+
+def use_log_x(axes: Axes) -> None:
+    """Gives the x axis a log scale with a few plain numbers, however narrow its range is."""
+    axes.set_xscale("log")
+    low, high = axes.get_xlim()
+    if high < 5 * low:
+        axes.xaxis.set_major_locator(MaxNLocator(4))
+    elif high < 300 * low:
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 30 * low else (1, 3)))
+    else:
+        axes.xaxis.set_major_locator(LogLocator(numticks=6))
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axes.xaxis.set_minor_formatter(NullFormatter())
 
 
 def draw_setting(axes: Axes, key: str, points: list[Point]) -> None:
@@ -76,6 +92,10 @@ def draw_setting(axes: Axes, key: str, points: list[Point]) -> None:
         slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if crowded else {}
         axes.set_xticks(range(len(choices)), [literal(choice, 24) for choice in choices], **slant)
         axes.set_xlim(-0.5, len(choices) - 0.5)
+    else:
+        are_whole = all(isinstance(value, int) for value in values)
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=are_whole, steps=[1, 2, 5, 10]))
+        axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     x_and_point = list(zip(values, points, strict=True))
     scored = [(x, each) for x, each in x_and_point if each.score is not None]
     for kind, style in MARKER_STYLES.items():
