@@ -58,8 +58,9 @@ def short_text(key: str, value: object) -> str:
 def short_sources(ranking: Ranking) -> list[str]:
     """Each row's first source, without the folders that all share."""
     sources = [group.records[0].source.rstrip(os.sep) for group in ranking.groups]
-    shared = os.path.commonprefix([source.partition(": ")[0] for source in sources])  # noqa: RUF071
-    start = shared.rfind(os.sep) + 1
+    start = sources[0].partition(": ")[0].rfind(os.sep) + 1
+    while len({source[:start] for source in sources}) > 1:
+        start = sources[0].rfind(os.sep, 0, start - 1) + 1
     return [
         source[start:] + (" ..." if len(group.records) > 1 else "")
         for source, group in zip(sources, ranking.groups, strict=True)
