@@ -10,7 +10,8 @@ types: null  # column -> number, category, date or time, where the cells leave a
 decimal: null  # point or comma, for every column whose cells fit both
 header: null  # false calls the columns 1, 2 and so on; null asks if the header looks like data
 quotes: null  # false reads quotation marks as plain text; null asks if one joins rows
-batch_size: null  # null is a 25th of the training rows, from 32 to 1024
+batch_size: null  # null follows from steps_per_epoch, within 32 to 1024
+steps_per_epoch: 25
 train_size: null  # a number of rows (int), a fraction (float), or null for all that remain
 val_size: 0.1
 test_size: 0.1

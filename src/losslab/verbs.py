@@ -33,7 +33,7 @@ VERBS = {
     "list": Verb("compare.listing", "[PATH] [--json]", "a line for each run, newest first"),
     "diff": Verb("compare.diff", "RUN [RUN]", "what differs in settings, code and data"),
     "report": Verb(
-        "compare.report", "PATH... [--json] [--out DIR]", "rank runs and read their curves"
+        "compare.report", "PATH... [--metric M] [--format F]", "rank runs, and say which are worse"
     ),
 }
 

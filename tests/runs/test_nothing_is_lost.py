@@ -151,3 +151,12 @@ def test_a_run_is_running_only_while_its_process_lives(cli, classifier, monkeypa
     assert json.loads(cli("report classifier --json").out)[0]["status"] == "killed"
     cli("resume classifier")
     assert classifier.status() == "finished"
+
+
+def test_runs_on_a_relabelled_file_are_no_repeats(cli):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 2)), columns=["x", "y"])
+    table = "experiment=table data.file=t.csv data.target=y trainer.max_epochs=1"
+    for seed, sign in enumerate([1, 1, -1]):
+        frame.assign(y=sign * frame["y"]).to_csv("t.csv", index=False)
+        cli(f"train {table} seed={seed} hydra.run.dir=runs/{seed}")
+    assert [each["data_version"] for each in json.loads(cli("report runs --json").out)] == [*"AAB"]

@@ -58,7 +58,7 @@ def data(run: Run) -> dict[str, Any]:
     if seen := run.seen():
         for split, ids in {"train": seen.train, "val": seen.val, "test": seen.test}.items():
             found[f"{split} samples"] = f"{len(ids):,} (hash {int(ids.sum()) % 16**6:06x})"
-        found["hash of the labelled samples"] = f"{int(seen.labelled.sum()):x}"
+        found["hash of the labelled samples"] = run.labels_hash()
     return found
 
 

@@ -56,7 +56,7 @@ def read_run(source: str) -> Record:
         target=settings.get("data.target"),
         path=settings.get("data.file") or settings.get("data.root"),
         outputs=info.classes or info.targets,
-        fingerprint=info.fingerprint,
+        fingerprint=info.fingerprint and (run.labels_hash() or info.fingerprint),
     )
     if result.get("revalidated"):
         counters = {"epoch": result.get("best_epoch") or 0, "step": result.get("best_step") or 0}

@@ -18,7 +18,7 @@ import yaml
 from losslab.config import RunConfig
 from losslab.curves.history import COUNTERS, Row
 from losslab.data.info import DataInfo
-from losslab.data.seen import SeenSamples, no_ids
+from losslab.data.seen import SeenSamples, content_id, no_ids
 from losslab.errors import Failure, UsageError
 from losslab.files.atomic import append_text, replacing, write_text
 from losslab.files.csv_output import csv_text
@@ -139,6 +139,16 @@ class Run:
                 return SeenSamples(*splits, self.data_info().fitted, True, by_id, labelled)
         except (EOFError, KeyError, ValueError, BadZipFile) as error:
             raise Failure(f"{self.seen_file} is damaged") from error
+
+    def labels_hash(self) -> str | None:
+        """A hash of the samples with their labels, in order, if the run has recorded them."""
+        with (
+            suppress(OSError, EOFError, KeyError, ValueError, BadZipFile),
+            np.load(self.seen_file) as ids,
+        ):
+            if len(labelled := ids["labelled"]):
+                return f"{content_id(labelled.tobytes()):016x}"
+        return None
 
     def save_seen(self, seen: SeenSamples) -> None:
         arrays: dict[str, Any] = {"train": seen.train, "val": seen.val, "test": seen.test}

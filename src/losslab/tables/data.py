@@ -23,7 +23,6 @@ from losslab.tables.reader import Options, Table, TableColumn
 from losslab.tables.roles import has_id_name, has_time_name
 
 Names = str | int | list[str | int] | None
-STEPS_PER_EPOCH = 25  # The default batch size aims at this, within the next two limits.
 MIN_BATCH, MAX_BATCH = 32, 1024
 LARGEST_GROUP = 0.05  # A commoner value in an unnamed identifier means something like "none".
 
@@ -45,12 +44,17 @@ class TableData(SplitData):
         header: bool | None = None,
         quotes: bool | None = None,
         batch_size: int | None = None,
+        steps_per_epoch: int | None = None,  # A config from before version 0.4 lacks this.
         **options: Any,
     ) -> None:
         super().__init__(**options)
         require(batch_size is None or batch_size >= 1, "data.batch_size must be 1 or more")
         require(listed(target), "data.target must name a column")
-        self.path, self.batch_size = Path(file), batch_size
+        require(
+            steps_per_epoch is None or steps_per_epoch >= 1,
+            "data.steps_per_epoch must be 1 or more",
+        )
+        self.path, self.batch_size, self.steps_per_epoch = Path(file), batch_size, steps_per_epoch
         self.options = Options(
             target=listed(target),
             task=task,
@@ -318,9 +322,7 @@ class TableData(SplitData):
         samples = self.samples(split)
         if split != "train":
             return batches(samples, self.batch_size or MAX_BATCH)
-        steps, least = (
-            legacy.BATCHES if legacy.is_legacy(self.fitted) else (STEPS_PER_EPOCH, MIN_BATCH)
-        )
+        steps, least = (self.steps_per_epoch, MIN_BATCH) if self.steps_per_epoch else legacy.BATCHES
         default_size = int(np.clip(len(samples) // steps, least, MAX_BATCH))
         return batches(samples, self.batch_size or default_size, shuffle=True)
 
