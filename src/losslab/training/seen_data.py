@@ -14,6 +14,7 @@ from losslab.data.info import DataInfo
 from losslab.data.seen import SeenSamples, is_among
 from losslab.data.splits import SplitData
 from losslab.errors import Failure, require
+from losslab.runs.find import sweep_of
 from losslab.runs.folder import Run
 from losslab.training.build import build_data
 
@@ -33,6 +34,11 @@ def build_data_for_run(config: RunConfig, run: Run) -> LightningDataModule:
 def seen_so_far(config: RunConfig, run: Run) -> SeenSamples:
     if run.seen_file.exists() or run.last.exists():
         return seen_by(run, config)
+    for job in map(Run, run.path.parent.iterdir()) if sweep_of(run) else ():
+        # A sweep from before version 0.4 goes on reading and splitting its data as it did.
+        if job.seen_file.exists() and not job.packages_file.exists():
+            if all(job.config()[key] == config[key] for key in ("data", "init_from")):
+                return seen_by(job, config)
     if config["init_from"]:
         return replace(seen_by(Run.open(config["init_from"]), config), is_own=False)
     return SeenSamples()
