@@ -3,15 +3,13 @@
 defaults:
   - override /data: table
   - override /model: table_ensemble
-  - override /optimizer: adamw_fused
+  - override /optimizer: adamw_table
   - override /scheduler: warmup_cosine
   - override /callbacks: early_stopping
   - _self_
 
 optimizer:
   lr: 0.02
-  weight_decay: 0.05
-  betas: [0.9, 0.99]
 
 callbacks:
   early_stopping:
