@@ -69,6 +69,16 @@ def test_a_run_keeps_what_it_imported_but_nothing_that_git_ignores(run, train):
     assert {path.name for path in Path("second/code/mine").iterdir()} == kept - {"secret.py"}
 
 
+def test_a_file_that_git_ignores_is_todays_and_its_edit_is_refused(run, train, cli):
+    Path(".gitignore").write_text("secret.py\n")
+    train(OWN, folder="second")
+    assert cli("predict second new.csv --code run").out == cli("predict run new.csv").out
+    Path("mine/secret.py").write_text("KEY = 2")
+    for options in ("", "--code run"):
+        assert "has no copy" in cli(f"predict second new.csv {options}", status=2).err
+    cli("predict second new.csv --code today")
+
+
 def test_an_edit_that_changes_outputs_needs_a_choice(cli, run):
     def predicted(options=""):
         return float(cli(f"predict run new.csv {options}").out.split(",")[-1])
@@ -90,9 +100,11 @@ def test_an_edit_that_changes_outputs_needs_a_choice(cli, run):
 
 def test_after_an_edited_resume_all_scores_are_of_the_new_code(cli, run):
     edit("+ 0", "+ 100")
+    earlier_best = run.best.read_bytes()
     cli("resume run trainer.max_epochs=4")
+    assert run.best.with_name("best.code1.ckpt").read_bytes() == earlier_best
     result = run.result()
-    assert result["best_epoch"] < 3 and len(versions_of(result)) == 2
+    assert result["best_epoch"] == 3 and len(versions_of(result)) == 2
     assert min(result["metrics"].values()) > 50  # Every prediction is now off by about 100.
     assert {"val/loss", "test/loss"} <= result["metrics"].keys()
     assert "+ 0" in (run.path / "code/mine/net.py").read_text()
@@ -104,7 +116,7 @@ def test_diff_shows_the_edit_and_its_command_repeats_the_run(cli, run, train):
     edit("+ 0", "+ 5")
     train(f"{OWN} optimizer.lr=0.5", folder="other")
     shown = cli("diff run other").out
-    assert "optimizer.lr: 0.02 -> 0.5" in shown and "Data: the same" in shown
+    assert "optimizer.lr: 0.02 -> 0.5" in shown and "samples cannot be compared" in shown
     for each in (shown, cli("diff run").out):
         assert "\n+        return super().forward(x) + 5" in each
     _, _, *arguments = shlex.split(shown.splitlines()[-1])

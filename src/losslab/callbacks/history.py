@@ -14,7 +14,15 @@ from torch.nn.parameter import is_lazy
 from torchmetrics import Metric
 
 from losslab.callbacks.train_totals import LOSS, RETURNED_LOSS, StepValues, TrainTotals
-from losslab.curves.history import OTHER_LR_PREFIX, Axis, Monitor, Row, metrics_of, when
+from losslab.curves.history import (
+    CODE_VERSION,
+    OTHER_LR_PREFIX,
+    Axis,
+    Monitor,
+    Row,
+    metrics_of,
+    when,
+)
 from losslab.curves.names import is_validation, usual_names
 from losslab.errors import Diverged, MetricNotLogged, require
 from losslab.lightning_patches import install_patches
@@ -27,6 +35,7 @@ from losslab.lightning_patches.sharded import local_shard
 from losslab.lightning_patches.typed import callbacks_of, is_by_step
 from losslab.process.ranks import from_ranks
 from losslab.runs.checkpoint_files import duplicate
+from losslab.runs.code import versions_of
 from losslab.runs.folder import Run
 from losslab.runs.migration import upgrade_checkpoint
 
@@ -108,6 +117,7 @@ class History(BetweenBatches):
 
     def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
         source = self.resumed_run()
+        self.code_version = len(versions_of(self.run.readable_result()))
         self.rows = source.history()[: self.rows_to_keep] if self.rows_to_keep else []
         if trainer.is_global_zero:
             self.keep_earlier_fit(source)
@@ -296,6 +306,8 @@ class History(BetweenBatches):
     def current_row(self, epoch: int) -> Row:
         row: Row = {"epoch": epoch, "step": self.trainer.global_step} | (self.learning_rates or {})
         row |= self.train_values() | (self.validation or {})
+        if self.code_version > 1:
+            row[CODE_VERSION] = self.code_version
         # A module may keep its validation loss, and log it only in `on_train_epoch_end`.
         late = usual_names({name: row[name] for name in row if is_validation(name)}, "val")
         row |= {name: value for name, value in late.items() if name not in row}

@@ -9,7 +9,7 @@ from typing import Any
 from losslab.config.settings import settings_of
 from losslab.console import printable, program
 from losslab.runs import code
-from losslab.runs.code_choice import latest_code
+from losslab.runs.code_choice import kept_file, latest_code
 from losslab.runs.folder import Run
 from losslab.verbs import parser_for
 
@@ -24,7 +24,7 @@ def main(arguments: list[str]) -> None:
         sections = {
             "Settings": changes(settings(run), settings(other)),
             "Code": [*code_between(run, other)],
-            "Data": changes(data(run), data(other)),
+            "Data": [*changes(data(run), data(other)), *unknown_samples(run, other)],
             "Versions": changes(*versions(run, other)),
             "Scores": changes(scores(run), scores(other)),
         }
@@ -62,6 +62,11 @@ def data(run: Run) -> dict[str, Any]:
     return found
 
 
+def unknown_samples(*runs: Run) -> Iterator[str]:
+    if not all(run.labels_hash() or run.data_info().fingerprint for run in runs):
+        yield "  the samples cannot be compared, as the DataModule gives no fingerprint"
+
+
 def versions(*runs: Run) -> list[dict[str, Any]]:
     found = []
     for run in runs:
@@ -70,10 +75,6 @@ def versions(*runs: Run) -> list[dict[str, Any]]:
         machine = {key: provenance.get(key) for key in ("git_commit", "device", "threads")}
         found.append(packages | provenance.get("versions", {}) | machine)
     return found
-
-
-def kept_file(run: Run, name: str) -> Path:
-    return run.code_folder(len(code.versions_of(run.result()))) / name
 
 
 def remarks(*runs: Run) -> Iterator[str]:

@@ -6,7 +6,7 @@ import shlex
 SEEDS = "seed=0,1,2,3,4"
 MAX_COMMANDS = 3
 MAX_ROWS = 10  # A larger sweep is not worth repeating whole, so only its best rows are.
-DROPPED = ("seed=", "search=", "hydra.run.", "hydra.sweep", "hydra/sweeper", "hydra.mode=")
+DROPPED = ("seed=", "search=", "test=", "hydra.run.", "hydra.sweep", "hydra/sweeper", "hydra.mode=")
 
 
 def seed_commands(commands: list[str]) -> list[str]:

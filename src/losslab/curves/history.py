@@ -16,6 +16,7 @@ from losslab.errors import require
 Row = dict[str, float]
 Axis = Literal["epoch", "step"]
 COUNTERS = ("epoch", "step", "lr")  # These columns are not metrics.
+CODE_VERSION = "code_version"  # A column of the rows that were recorded after an edit of the code.
 OTHER_LR_PREFIX = "lr/group"  # Further parameter groups log lr/group1, lr/group2 and so on.
 
 
@@ -44,7 +45,11 @@ class Monitor:
         """Whether `row` beats `best`. Until the metric is measured, any finite row does."""
         if not is_finite(row):
             return False
-        return best is None or self.cost(best) == math.inf or self.cost(row) < self.cost(best)
+        if best is None or self.cost(best) == math.inf:
+            return True
+        if row.get(CODE_VERSION) != best.get(CODE_VERSION):  # The earlier score no longer holds.
+            return self.cost(row) < math.inf
+        return self.cost(row) < self.cost(best)
 
     def best(self, rows: list[Row]) -> Row | None:
         best = None
@@ -62,7 +67,7 @@ def metrics_of(row: Row | None) -> Row:
     return {
         name: value
         for name, value in (row or {}).items()
-        if name not in COUNTERS and not name.startswith(OTHER_LR_PREFIX)
+        if name not in (*COUNTERS, CODE_VERSION) and not name.startswith(OTHER_LR_PREFIX)
     }
 
 

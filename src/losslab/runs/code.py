@@ -121,9 +121,13 @@ def differing(first: Digests, second: Digests) -> list[str]:
     return [name for name in first if second.get(name, first[name]) != first[name]]
 
 
+def module_name(name: str) -> str:
+    return name.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+
+
 def todays_file(name: str) -> Path | None:
     """The file that an import would load now. This imports nothing."""
-    package, *parts = name.removesuffix(".py").removesuffix("/__init__").split("/")
+    package, *parts = module_name(name).split(".")
     spec = find_spec(package)
     for part in parts:
         spec = spec and PathFinder.find_spec(part, list(spec.submodule_search_locations or ()))

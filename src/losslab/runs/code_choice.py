@@ -5,9 +5,13 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import invalidate_caches
+from importlib.abc import MetaPathFinder
+from importlib.machinery import ModuleSpec
+from importlib.util import spec_from_file_location
+from pathlib import Path
 
 from losslab.errors import UsageError, describe, require
-from losslab.runs.code import Digests, changed_since, versions_of
+from losslab.runs.code import Digests, changed_since, module_name, todays_file, versions_of
 from losslab.runs.folder import Run
 
 log = logging.getLogger(__name__)
@@ -17,6 +21,10 @@ CHOICES = "Add --code run for the code that the run has kept, or --code today fo
 def latest_code(run: Run) -> Digests:
     """The version that the run's scores come from."""
     return [{}, *versions_of(run.result())][-1]
+
+
+def kept_file(run: Run, name: str) -> Path:
+    return run.code_folder(len(versions_of(run.result()))) / name
 
 
 @contextmanager
@@ -30,17 +38,32 @@ def saved_code(run: Run) -> Iterator[None]:
         names = [name for name in sys.modules if name.split(".")[0] in packages]
         return {name: sys.modules.pop(name) for name in names}
 
-    todays, folder = unload(), str(run.code_folder(len(versions)).resolve())
-    sys.path.insert(0, folder)
+    folder = run.code_folder(len(versions)).resolve()
+    finder = TodaysFiles([name for name in versions[-1] if not (folder / name).exists()])
+    todays = unload()
+    sys.path.insert(0, str(folder))
+    sys.meta_path.append(finder)
     wrote_none, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     invalidate_caches()
     try:
         yield
     finally:
         sys.dont_write_bytecode = wrote_none
-        sys.path.remove(folder)
+        sys.meta_path.remove(finder)
+        sys.path.remove(str(folder))
         unload()
         sys.modules.update(todays)
+
+
+class TodaysFiles(MetaPathFinder):
+    """Finds the files of a package that the run has no copy of, because git ignores them."""
+
+    def __init__(self, names: list[str]) -> None:
+        self.paths = {module_name(name): todays_file(name) for name in names}
+
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        file = self.paths.get(name)
+        return spec_from_file_location(name, file) if file else None
 
 
 @contextmanager
@@ -48,14 +71,20 @@ def chosen_code(
     run: Run, choice: str | None, outputs: Callable[[], object] | None = None
 ) -> Iterator[None]:
     """`choice` is the option --code. Without it, an edit must leave `outputs()` as it was."""
+    changed = changed_since(latest_code(run))
+    lost = ", ".join(name for name in changed if not kept_file(run, name).exists())
+    require(
+        not lost or choice == "today" or not (choice or outputs),
+        f"{lost} changed after {run.path} was trained, and the run has no copy, as git ignores it. "
+        "Undo the edit. `predict` and `export` also take --code today",
+    )
     if choice == "run":
+        if library := ", ".join(name for name in changed if name.startswith("losslab/")):
+            log.warning("losslab itself runs as it is today, with changes in %s", library)
         with saved_code(run):
-            # losslab's own files, and those that git ignores, can only be today's.
-            if others := changed_since(latest_code(run)):
-                log.warning("These files are today's, and have changed: %s", ", ".join(others))
             yield
         return
-    if changed := changed_since(latest_code(run)):
+    if changed:
         edited = f"{', '.join(changed)} changed after {run.path} was trained"
         if choice is None and outputs:
             require_same_outputs(run, outputs, edited)
@@ -72,7 +101,7 @@ def require_same_outputs(run: Run, outputs: Callable[[], object], edited: str) -
     finally:
         logging.disable(logging.NOTSET)
     if then != now:
-        raise UsageError(f"{edited}, and so have the model's outputs.\n  {CHOICES}")
+        raise UsageError(f"{edited}, and the versions give different results.\n  {CHOICES}")
 
 
 def outcome_of(outputs: Callable[[], object]) -> object:

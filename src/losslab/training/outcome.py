@@ -73,6 +73,8 @@ class Outcome:
         """Begins a new record of the code, unless the run has one that is still true."""
         import torch
 
+        from losslab.runs.checkpoint_files import duplicate
+
         self.provenance.setdefault("threads", torch.get_num_threads())
         versions = self.provenance.get("code", [])
         if not self.run.last.exists():
@@ -81,8 +83,12 @@ class Outcome:
         elif not (versions and (changed := code.changed_since(versions[-1]))):
             return
         else:
-            log.warning("This goes on with today's %s, and keeps both versions", ", ".join(changed))
+            log.warning(
+                "This goes on with today's %s, and records both versions", ", ".join(changed)
+            )
             self.has_new_code = True
+            if self.run.best.exists():  # The new version's first row will replace it.
+                duplicate(self.run.best, self.run.best.with_stem(f"best.code{len(versions)}"))
         self.provenance["code"] = [*versions, {}]
 
     def finish(self, fitted: FitResult) -> None:
