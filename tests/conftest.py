@@ -9,6 +9,7 @@ from helpers import TOY, write_idx
 from hypothesis import settings
 
 from losslab.cli import execute
+from losslab.runs import code
 from losslab.runs.folder import Run
 
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
@@ -29,6 +30,9 @@ def untuned():
     """The command line's process-wide settings are for the tests that start a real process."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("losslab.training.make.freeze_imports", lambda: None)
+        # Copying every test file into every run would only slow the tests down.
+        own = code.is_own
+        patch.setattr(code, "is_own", lambda name, file: "test_" not in name and own(name, file))
         yield
 
 

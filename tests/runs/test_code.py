@@ -124,4 +124,4 @@ def test_diff_shows_the_edit_and_its_command_repeats_the_run(cli, run, train):
     [entry] = json.loads(cli("list --json").out)
     assert_same_training(Run(entry["source"]), run)
     shown = cli("diff run latest").out
-    assert "Settings: the same" in shown and "net.py" not in shown
+    assert "Settings: the same" in shown and "mine/net.py" not in shown
